@@ -1,0 +1,1 @@
+"""Naive Bayes classification of streams."""

@@ -1,0 +1,1 @@
+"""Kafka behind a narrow interface. Each client is imported by one adapter."""

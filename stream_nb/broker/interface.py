@@ -1,0 +1,130 @@
+"""The narrow interface that the product needs from a Kafka client.
+
+No client's exception passes through it. A fault that may clear up is `Unavailable`; one that the
+operator must mend (a password, a certificate, an ACL, a client option) is `InputError`. Every call
+returns or raises in bounded time. A null record value is read as `b""`.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from stream_nb.errors import StreamNBError
+from stream_nb.records import Headers, Record
+
+Partition = tuple[str, int]  # topic and number
+Offsets = Mapping[Partition, int]
+
+
+class OffsetGone(StreamNBError):
+    """A position lies outside what the broker holds. Nothing jumps silently."""
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    value: bytes
+    key: bytes | None = None
+    headers: Headers = ()
+    partition: int | None = None  # None: by the key, hashed as Java's client does
+
+
+class Lease(NamedTuple):
+    """The right to commit for some partitions, until the group next rebalances."""
+
+    serial: int  # differs after every rebalance, and after any poll that gave no lease
+    partitions: frozenset[Partition]
+    token: object  # the group metadata of exactly this assignment; the broker fences by it
+
+
+class Member(Protocol):
+    """A read-committed consumer in the group. Equal partition numbers go to the same member."""
+
+    def poll(self, timeout: float, max_records: int) -> tuple[Lease | None, list[Record]]:
+        """Returns as soon as there are records, and gives none without a lease.
+
+        The partitions of a new lease start paused, and give nothing until `start`.
+        """
+
+    def start(self, offsets: Offsets) -> None:
+        """Seeks and resumes. If the lease has ended meanwhile, the next poll shows that."""
+
+    def pause(self, partitions: Collection[Partition]) -> None:
+        """Stops these until `start` names them again."""
+
+    def committed(self, partitions: Collection[Partition]) -> Offsets:
+        """The group's offsets, once no open transaction holds them. Absent where there is none."""
+
+    def positions(self) -> Offsets:
+        """Where started partitions will read next, past any transaction markers. No request."""
+
+    def ends(self) -> Offsets:
+        """The end offsets as of the latest fetch, where known. No request."""
+
+    def close(self) -> None:
+        """Leaves the group and commits nothing."""
+
+
+class Reader(Protocol):
+    """A read-committed consumer outside any group."""
+
+    def assign(self, offsets: Offsets) -> None:
+        """Reads exactly these partitions, from these offsets."""
+
+    def poll(self, timeout: float, max_records: int) -> list[Record]:
+        """With a timeout of 0 it does not wait, but repeated calls still make progress."""
+
+    def positions(self) -> Offsets:
+        """Where each partition will read next, past markers and aborted records. No request."""
+
+    def close(self) -> None: ...
+
+
+class Transactor(Protocol):
+    def commit(self, records: Sequence[Outgoing], offsets: Offsets, lease: Lease) -> None:
+        """Commits all of it or none, fenced by the lease; `offsets` is never empty.
+
+        After an error the outcome is unknown, and the transactor must be closed.
+        """
+
+    def close(self) -> None: ...
+
+
+class Sender(Protocol):
+    def send(self, records: Sequence[Outgoing]) -> None:
+        """Returns once the broker has them all, in order and without duplicates."""
+
+    def close(self) -> None: ...
+
+
+class Broker(Protocol):
+    def partition_counts(self, topics: Collection[str]) -> Mapping[str, int]:
+        """Fresh from the cluster. Missing topics are left out, and never created by asking."""
+
+    def create_topic(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
+        """None takes the broker's default. A topic that exists already is no error."""
+
+    def grow_topic(self, topic: str, partitions: int) -> None:
+        """Having that many or more already is no error."""
+
+    def topic_config(self, topic: str) -> Mapping[str, str]:
+        """Effective values, defaults included. Empty on the embedded broker."""
+
+    def first_offsets(self, partitions: Collection[Partition]) -> Offsets: ...
+
+    def end_offsets(self, partitions: Collection[Partition]) -> Offsets:
+        """The high watermarks, which lie past any open transaction."""
+
+    def offsets_at(self, partitions: Collection[Partition], time: float) -> Offsets:
+        """The first offset at or after these epoch seconds, or else the end."""
+
+    def delete_before(self, offsets: Offsets) -> None: ...
+
+    def member(self, topics: Sequence[str]) -> Member: ...
+
+    def reader(self) -> Reader: ...
+
+    def transactor(self, transactional_id: str) -> Transactor:
+        """Also ends whatever transaction an earlier holder of the id left open."""
+
+    def sender(self) -> Sender: ...
+
+    def close(self) -> None: ...

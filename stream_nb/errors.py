@@ -1,0 +1,34 @@
+"""Errors, sorted by whose fault they are. Each message gives the fact, the cause and the cure."""
+
+
+class StreamNBError(Exception):
+    """Anything that the command line reports as a message, without a traceback."""
+
+
+class InputError(StreamNBError, ValueError):
+    """The user's settings or data must change. Trying again does not help."""
+
+
+class StateError(InputError):
+    """A model file or a group's state is corrupt, newer, or made under other settings."""
+
+
+class BadEvent(InputError):
+    """One event cannot be used. The events around it are not affected."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class Unavailable(StreamNBError):
+    """A broker or a schema registry did not answer, or a commit failed. Trying again may help."""
+
+
+def quoted(text: str, limit: int = 60) -> str:
+    """A user's text for a message: short, and with no character that a terminal would obey."""
+    return f'"{printable(text[:limit])}{"…" if len(text) > limit else ""}"'
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,106 @@
+"""Builds settings from a file, variables and flags. Flags beat variables, which beat the file."""
+
+import difflib
+import os
+import re
+import tomllib
+import typing
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from stream_nb.errors import InputError, printable
+from stream_nb.settings import Settings
+
+Tree = dict[str, Any]
+
+_PREFIX = "STREAM_NB_"
+_MAX_FILE_BYTES = 10**7
+_KEY_PART = re.compile(r'"([^"]*)"|\'([^\']*)\'|([^.]+)')
+
+
+def load_settings(
+    file: Path | None = None,
+    assignments: Sequence[str] = (),
+    *,
+    fallback: Mapping[str, Any] | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> Settings:
+    """`fallback` supplies the sections that the user leaves out altogether."""
+    tree = _read(file) if file else {}
+    for name, value in environ.items():
+        if name.startswith(_PREFIX) and "__" in name:
+            _assign(tree, name.removeprefix(_PREFIX).lower().split("__"), value)
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        path = ["".join(part) for part in _KEY_PART.findall(key.strip())]
+        if not equals or not path:
+            raise InputError(f"--set {printable(key)}: expected dotted.key=value")
+        _assign(tree, path, value.strip())
+    for section, saved in (fallback or {}).items():
+        # A saved [model] is a base to change; saved [features] are a whole, to keep or replace.
+        given = tree.get(section, {})
+        tree[section] = (
+            saved | given if section == "model" and isinstance(given, dict) else given or saved
+        )
+    return validate_settings(tree)
+
+
+def validate_settings(tree: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(tree)
+    except ValidationError as error:
+        raise InputError("\n".join(map(_describe, error.errors()))) from None
+
+
+def _read(file: Path) -> Tree:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise InputError(f"{file}: a config is at most 10 MB; is this the data file?")
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{file}: cannot read the config: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file}: the config is not UTF-8; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{file}: the config is not valid TOML: {error}") from None
+
+
+def _assign(tree: Tree, path: Sequence[str], text: str) -> None:
+    for key in path[:-1]:
+        if not isinstance(tree.get(key), dict):
+            tree[key] = {}
+        tree = tree[key]
+    # Plain values stay text for the section to convert, so that a password of 007 is kept whole.
+    tree[path[-1]] = text
+    if text.startswith(("[", "{", '"', "'")):
+        with suppress(tomllib.TOMLDecodeError, RecursionError):
+            tree[path[-1]] = tomllib.loads(f"value = {text}")["value"]
+
+
+def _describe(error: ErrorDetails) -> str:
+    # Pydantic puts the branch of a union, such as "dict[str,float]", into the path.
+    path = [str(part) for part in error["loc"] if "[" not in str(part)] or ["settings"]
+    name = printable(".".join(path))
+    if error["type"] != "extra_forbidden":
+        return f"setting {name}: {error['msg'].removeprefix('Value error, ')}"
+    known = _keys_beside(path)
+    close = difflib.get_close_matches(path[-1].lower(), known, n=1)
+    cure = f"did you mean {close[0]}?" if close else f"expected one of {', '.join(known)}"
+    return f"unknown setting {name}; {cure}"
+
+
+def _keys_beside(path: Sequence[str]) -> list[str]:
+    section: Any = Settings
+    for key in path[:-1]:
+        if isinstance(section, type) and issubclass(section, BaseModel):
+            section = section.model_fields[key].annotation
+        else:
+            section = typing.get_args(section)[-1]
+    return list(getattr(section, "model_fields", ()))

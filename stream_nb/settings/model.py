@@ -1,0 +1,103 @@
+"""What the model counts, how it smooths the counts, and how it decides."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from stream_nb.settings.base import Count, CountOrDuration, Names, Section
+
+Smoothing = Literal["proportional", "laplace", "mle"]
+FeatureType = Literal[
+    "boolean", "category", "text", "gaussian", "binned", "poisson", "joint", "ignore"
+]
+PseudoCount = Annotated[float, Field(ge=0, le=1e12)]
+
+REST = "*"
+PRIOR_PARAMETERS = {
+    "boolean": ("true", "false"),
+    "gaussian": ("mean", "kappa", "alpha", "beta"),
+    "poisson": ("shape", "rate"),
+}
+_OPTIONS_OF_ONE_TYPE = {
+    "counting": "text",
+    "tokenizer": "text",
+    "fields": "joint",
+    "edges": "binned",
+}
+
+
+class ModelSettings(Section):
+    smoothing: Smoothing = "proportional"
+    alpha: PseudoCount = 1.0
+    calibrate: bool = True
+    class_prior: Literal["learned", "uniform"] | dict[str, Annotated[float, Field(gt=0)]] = (
+        "learned"
+    )
+    half_life: CountOrDuration | None = None
+    max_vocabulary: Count = 500_000
+    max_category_values: Count = 200_000
+    max_fields: Count = 10_000
+    max_classes: Count = 256
+    max_tokens: Annotated[int, Field(ge=1, le=1_000_000)] = 20_000
+
+    @field_validator("class_prior", mode="before")
+    @classmethod
+    def _known_prior(cls, value: object) -> object:
+        if value not in ("learned", "uniform") and not (isinstance(value, dict) and value):
+            raise ValueError('expected "learned", "uniform" or a table like {ham=0.9, spam=0.1}')
+        return value
+
+
+class FeatureSettings(Section):
+    type: FeatureType = "text"
+    counting: Literal["binary", "multinomial", "bernoulli", "complement"] = "binary"
+    tokenizer: Literal["default", "words"] = "default"
+    fields: Names = ()
+    edges: tuple[float, ...] = ()
+    smoothing: Smoothing | None = None
+    alpha: PseudoCount | None = None
+    prior: dict[str, Annotated[float, Field(ge=-1e100, le=1e100)]] = {}
+
+    @model_validator(mode="after")
+    def _options_suit_the_type(self) -> Self:
+        for option, owner in _OPTIONS_OF_ONE_TYPE.items():
+            if (
+                self.type != owner
+                and getattr(self, option) != type(self).model_fields[option].default
+            ):
+                raise ValueError(f'{option} is for type = "{owner}", not "{self.type}"')
+        if self.type == "joint" and self.fields != (REST,) and len(set(self.fields)) < 2:
+            raise ValueError('a joint needs fields = ["a", "b", ...], or "*" for all undeclared')
+        if list(self.edges) != sorted(set(self.edges)):
+            raise ValueError("edges must rise")
+        if self.prior:
+            self._check_prior()
+        return self
+
+    def _check_prior(self) -> None:
+        parameters = PRIOR_PARAMETERS.get(self.type)
+        if parameters and set(self.prior) != set(parameters):
+            raise ValueError(f"the prior of a {self.type} field needs {', '.join(parameters)}")
+        if self.type in ("binned", "joint", "ignore") or self.counting in (
+            "bernoulli",
+            "complement",
+        ):
+            raise ValueError("this field takes one pseudo-count for all values: use alpha")
+        positive = dict(self.prior)
+        if self.type == "gaussian":
+            del positive["mean"]
+        if min(positive.values()) <= 0:
+            raise ValueError("a prior's pseudo-counts must be above zero")
+
+
+class DecisionSettings(Section):
+    rule: Literal["map", "ml", "risk"] = "map"
+    loss: dict[str, dict[str, Annotated[float, Field(ge=-1e15, le=1e15)]]] = {}
+
+    @model_validator(mode="after")
+    def _risk_has_a_loss(self) -> Self:
+        if self.rule == "risk" and not self.loss:
+            raise ValueError(
+                'rule = "risk" needs a [decision.loss] table of action -> class -> cost'
+            )
+        return self

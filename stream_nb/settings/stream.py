@@ -1,0 +1,58 @@
+"""How events are read, remembered, answered and watched."""
+
+from typing import Annotated, Literal
+
+from pydantic import ByteSize, Field, field_validator
+
+from stream_nb.settings.base import Count, CountOrDuration, Duration, Section
+
+MAX_WINDOW = 100_000
+
+Bytes = Annotated[ByteSize, Field(ge=1)]
+
+
+class EventSettings(Section):
+    id: str = "id"
+    label: str = "label"
+    time: str = "time"
+    id_from_key: bool = False
+    rename_labels: dict[str, str] = {}
+    max_bytes: Bytes = ByteSize(4 * 2**20)
+    max_time_jump: Duration = "366d"
+
+
+class LabelSettings(Section):
+    window: Duration = "7d"
+    max_bytes: Bytes = ByteSize(400 * 10**6)
+
+
+class PredictionSettings(Section):
+    explain: bool = False
+    explain_top: Annotated[int, Field(ge=1, le=100)] = 5
+
+
+class WorkerSettings(Section):
+    start: Literal["earliest", "latest"] = "earliest"
+    accept_gap: bool = False
+    max_bad_records: Count = 500
+    batch_records: Count = 10_000
+    snapshot_bytes: Bytes = ByteSize(16 * 10**6)
+
+
+class MetricsSettings(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 9464
+    window: CountOrDuration = 1000
+
+    @field_validator("window")
+    @classmethod
+    def _bounded(cls, window: float | str) -> float | str:
+        if not isinstance(window, str) and window > MAX_WINDOW:
+            raise ValueError(f"a window holds at most {MAX_WINDOW:,} outcomes")
+        return window
+
+
+class LogSettings(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["auto", "text", "json"] = "auto"
+    summary_every: Duration = "1m"
