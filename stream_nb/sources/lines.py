@@ -1,0 +1,63 @@
+"""Splits bytes into numbered lines, a block at a time. JSON lines need nothing more."""
+
+import codecs
+from collections.abc import Iterator
+from io import BufferedIOBase
+from itertools import count, repeat
+
+from stream_nb.records import Record
+from stream_nb.sources.batch import BATCH_BYTES, BATCH_RECORDS, Batch, too_large
+
+
+def read_lines(stream: BufferedIOBase, source: str, limit: int) -> Iterator[Batch]:
+    """Each line that is not blank becomes a record, undecoded."""
+    number = 1
+    for lines in line_blocks(stream, limit):
+        if lines is None:
+            yield Batch([], [too_large(source, number, limit)])
+            number += 1
+            continue
+        for start in range(0, len(lines), BATCH_RECORDS):
+            part = lines[start : start + BATCH_RECORDS]
+            records = list(map(Record, part, repeat(source), count(number)))
+            number += len(part)
+            if not all(part) or any(map(bytes.isspace, part)):
+                records = [record for record in records if record.value.strip()]
+            if records:
+                yield Batch(records, [])
+
+
+def line_blocks(stream: BufferedIOBase, limit: int) -> Iterator[list[bytes] | None]:
+    """The lines that have arrived, without their ends. None stands for one line over the limit."""
+    pieces: list[bytes] = []  # of the line that is still open
+    size = 0
+    # With blocks no longer than the limit, only a line that spans blocks can pass it.
+    for block in _blocks(stream, min(BATCH_BYTES, limit)):
+        lines = block.split(b"\n")
+        size += len(lines[0])
+        if size <= limit:
+            pieces.append(lines[0])
+        if len(lines) == 1:
+            continue
+        rest = lines.pop()
+        if size <= limit:
+            lines[0] = b"".join(pieces).removeprefix(codecs.BOM_UTF8)
+        else:
+            del lines[0]
+            yield None
+        yield lines
+        pieces, size = [rest], len(rest)
+    if size:
+        yield [b"".join(pieces).removeprefix(codecs.BOM_UTF8)] if size <= limit else None
+
+
+def _blocks(stream: BufferedIOBase, size: int) -> Iterator[bytes]:
+    """Blocks in which every line ends in a line feed alone."""
+    after_return = False
+    while block := stream.read1(size):
+        if after_return:
+            block = block.removeprefix(b"\n")
+        after_return = block.endswith(b"\r")
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        yield block
