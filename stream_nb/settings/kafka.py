@@ -1,22 +1,136 @@
 """Where the cluster is, which topics to use, and how to be let in."""
 
-from typing import Literal
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
+from stream_nb.errors import InputError, printable, quoted
 from stream_nb.settings.base import Names, Section
+
+_ADDRESS = re.compile(r"(?:\w+://)?(\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::(\d{1,5}))?", re.ASCII)
+
+
+def _topic(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
+        raise ValueError(
+            f"{quoted(name)} cannot name a topic: use up to 249 letters, digits, '.', '_' and '-'"
+        )
+    return name
+
+
+def _upper(value: object) -> object:
+    return value.upper() if isinstance(value, str) else value
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        name = prefix + key.lower().replace("_", ".")
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{name}.")
+        else:
+            yield name, str(value).lower() if isinstance(value, bool) else value
+
+
+def _secret(given: SecretStr | None, file: Path | None) -> str | None:
+    """Read for each new client, so that a rotated file takes effect."""
+    if file is None:
+        return given.get_secret_value() if given else None
+    try:
+        return file.read_text("utf-8-sig").rstrip("\r\n")
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise InputError(f"{printable(str(file))}: cannot read the password: {cause}") from None
+
+
+def _not_both(section: Section, name: str) -> None:
+    if getattr(section, name) and getattr(section, f"{name}_file"):
+        raise ValueError(f"give {name} or {name}_file, not both")
+
+
+Topic = Annotated[str, AfterValidator(_topic)]
 
 
 class KafkaSettings(Section):
-    bootstrap_servers: Names = ("localhost:9092",)
+    embedded: ClassVar[bool] = False
+
+    bootstrap_servers: Names = Field(("localhost:9092",), min_length=1)
     client: Literal["kafka-python", "confluent"] = "kafka-python"
-    group: str = "stream-nb"
+    group: str = Field("stream-nb", min_length=1)
     input: Names = Field(("events",), min_length=1)
-    output: str = "predictions"
-    dead_letters: str = "dead-letters"
-    state: str | None = None
+    output: Topic = "predictions"
+    dead_letters: Topic = "dead-letters"
+    state: Topic | None = None
     create_topics: bool = True
-    session_timeout_ms: int = Field(10_000, ge=1000)
+    session_timeout_ms: int = Field(10_000, ge=1000, le=900_000)
+
+    security_protocol: Annotated[
+        Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(_upper)
+    ] = "PLAINTEXT"
+    ssl_ca_file: Path | None = None
+    ssl_cert_file: Path | None = None
+    ssl_key_file: Path | None = None
+    ssl_key_password: SecretStr | None = None
+    ssl_key_password_file: Path | None = None
+    sasl_mechanism: Annotated[
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], BeforeValidator(_upper)
+    ] = "PLAIN"
+    sasl_username: str | None = None
+    sasl_password: SecretStr | None = None
+    sasl_password_file: Path | None = None
+    # By dotted name. Any of them may be a secret.
+    options: dict[str, SecretStr] = Field(default_factory=dict)
+
+    @field_validator("bootstrap_servers")
+    @classmethod
+    def _hosts_and_ports(cls, servers: tuple[str, ...]) -> tuple[str, ...]:
+        matches = [_ADDRESS.fullmatch(server) for server in servers]
+        if not all(match and 0 < int(match[2] or 9092) < 2**16 for match in matches):
+            raise ValueError('expected host:port, or several with commas, as in "kafka:9092"')
+        return tuple(f"{match[1]}:{match[2] or 9092}" for match in matches if match)
+
+    @field_validator("input")
+    @classmethod
+    def _topics(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(_topic, names)))
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _flat(cls, table: object) -> object:
+        return dict(_flattened(table)) if isinstance(table, Mapping) else table
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        try:
+            _topic(self.model_topic)
+        except ValueError as error:
+            raise ValueError(f"{error}; change the group, or name a topic in state") from None
+        _not_both(self, "ssl_key_password")
+        _not_both(self, "sasl_password")
+        # Otherwise someone who gave a certificate would talk in the clear and not know it.
+        for prefix, used in (("ssl", self.uses_tls), ("sasl", self.uses_sasl)):
+            for name, field in type(self).model_fields.items():
+                if not used and name.startswith(prefix) and getattr(self, name) != field.default:
+                    raise ValueError(
+                        f"{name} has no effect while security_protocol is "
+                        f"{self.security_protocol}; choose one with {prefix.upper()} in its name"
+                    )
+        if self.ssl_key_file and not self.ssl_cert_file:
+            raise ValueError("ssl_key_file needs ssl_cert_file")
+        has_login = self.sasl_username and (self.sasl_password or self.sasl_password_file)
+        if self.uses_sasl and not has_login and "sasl.mechanism" not in self.options:
+            raise ValueError("SASL needs sasl_username, and sasl_password or sasl_password_file")
+        return self
 
     @property
     def state_topic(self) -> str:
@@ -26,6 +140,45 @@ class KafkaSettings(Section):
     def model_topic(self) -> str:
         return f"{self.state_topic}-model"
 
+    @property
+    def uses_tls(self) -> bool:
+        return self.security_protocol.endswith("SSL")
+
+    @property
+    def uses_sasl(self) -> bool:
+        return self.security_protocol.startswith("SASL")
+
+    def read_key_password(self) -> str | None:
+        return _secret(self.ssl_key_password, self.ssl_key_password_file)
+
+    def read_sasl_password(self) -> str | None:
+        return _secret(self.sasl_password, self.sasl_password_file)
+
 
 class RegistrySettings(Section):
     url: str | None = None
+    username: str | None = None
+    password: SecretStr | None = None
+    password_file: Path | None = None
+    ca_file: Path | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _web_address(cls, url: str | None) -> str | None:
+        if url is not None:
+            parts = urlsplit(url)
+            if "@" in url:
+                raise ValueError("give the login in username and password, not in the address")
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError('expected an address such as "https://registry:8081"')
+        return url
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _not_both(self, "password")
+        if bool(self.username) != bool(self.password or self.password_file):
+            raise ValueError("a login needs username, and password or password_file")
+        return self
+
+    def read_password(self) -> str | None:
+        return _secret(self.password, self.password_file)

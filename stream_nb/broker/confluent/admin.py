@@ -1,0 +1,147 @@
+"""The Broker on confluent-kafka: topics, offsets, and the making of consumers and producers."""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, wait
+from typing import Any
+
+from confluent_kafka import (
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka import admin as requests
+
+from stream_nb.broker import tuning
+from stream_nb.broker.cluster import EARLIEST, LATEST, Cluster, NotYet, names, patiently
+from stream_nb.broker.confluent.connection import open_client, refused_login, translate
+from stream_nb.broker.confluent.consumers import ConfluentMember, ConfluentReader
+from stream_nb.broker.confluent.producers import ConfluentSender, ConfluentTransactor
+from stream_nb.broker.faults import INVALID_PARTITIONS, TOPIC_EXISTS, UNKNOWN_TOPIC, unreachable
+from stream_nb.broker.interface import Member, Offsets, Partition, Reader, Sender, Transactor
+from stream_nb.broker.probe import diagnose
+from stream_nb.errors import StreamNBError
+from stream_nb.settings.kafka import KafkaSettings
+
+_CATCHING_UP = (
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError._NOENT,
+    KafkaError._TRANSPORT,
+)
+
+
+class ConfluentBroker(Cluster):
+    def __init__(self, settings: KafkaSettings) -> None:
+        tuning.user_options(settings)
+        self._settings = settings
+        self._admin: Any = None
+        self._errors: list[Any] = []
+
+    def partition_counts(self, topics: Collection[str]) -> Mapping[str, int]:
+        if not topics:
+            self._reach()
+        return {topic: count for topic in topics if (count := self._count(topic))}
+
+    def member(self, topics: Sequence[str]) -> Member:
+        self._reach()
+        return ConfluentMember(self._settings, topics)
+
+    def reader(self) -> Reader:
+        self._reach()
+        return ConfluentReader(self._settings)
+
+    def transactor(self, transactional_id: str) -> Transactor:
+        self._reach()
+        return ConfluentTransactor(self._settings, transactional_id)
+
+    def sender(self) -> Sender:
+        self._reach()
+        return ConfluentSender(self._settings)
+
+    def close(self) -> None:
+        self._admin = None
+
+    def _reach(self) -> None:
+        """librdkafka's constructors succeed whether or not there is a broker."""
+        patiently(lambda: self._call("reach Kafka", lambda a: {0: a.describe_cluster()}))
+
+    def _count(self, topic: str) -> int:
+        def describe(admin: Any) -> Any:
+            return admin.describe_topics(TopicCollection([topic]))
+
+        found = patiently(lambda: self._call(f"look up topic {topic}", describe, UNKNOWN_TOPIC))
+        return len(found[topic].partitions) if found else 0
+
+    def _create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        request = [requests.NewTopic(topic, partitions, config=dict(config))]
+        self._call(f"create topic {topic}", lambda a: a.create_topics(request), TOPIC_EXISTS)
+
+    def _grow(self, topic: str, partitions: int) -> None:
+        request = [requests.NewPartitions(topic, partitions)]
+        doing = f"add partitions to topic {topic}"
+        self._call(doing, lambda a: a.create_partitions(request), INVALID_PARTITIONS)
+
+    def _config(self, topic: str) -> Mapping[str, str]:
+        request = [requests.ConfigResource(requests.ResourceType.TOPIC, topic)]
+        doing = f"read the configuration of topic {topic}"
+        (entries,) = self._call(doing, lambda a: a.describe_configs(request)).values()
+        return {name: entry.value for name, entry in entries.items() if entry.value is not None}
+
+    def _list_offsets(self, partitions: Collection[Partition], when: int) -> Offsets:
+        specs: Any = requests.OffsetSpec
+        named = {EARLIEST: specs.earliest(), LATEST: specs.latest()}
+        spec = named.get(when) or specs.for_timestamp(when)
+        request = {TopicPartition(*place): spec for place in partitions}
+        found = self._call(
+            f"list the offsets of {names(partitions)}",
+            lambda a: a.list_offsets(request, isolation_level=IsolationLevel.READ_UNCOMMITTED),
+        )
+        return {(place.topic, place.partition): entry.offset for place, entry in found.items()}
+
+    def _delete(self, offsets: Offsets) -> None:
+        request = [TopicPartition(*place, offset) for place, offset in offsets.items()]
+        self._call(f"delete records from {names(offsets)}", lambda a: a.delete_records(request))
+
+    def _call(self, doing: str, request: Callable[[Any], Any], harmless: int = 0) -> dict[Any, Any]:
+        if self._admin is None:
+            config = {"error_cb": self._errors.append}
+            self._admin = open_client(requests.AdminClient, self._settings, config)
+        self._admin.poll(0)
+        self._errors.clear()
+        futures = request(self._admin)
+        try:
+            self._await(futures.values())
+        except StreamNBError:
+            self.close()
+            raise
+        for future in futures.values():
+            if isinstance(failure := future.exception(), KafkaException):
+                error = failure.args[0]
+                if error.code() == harmless:
+                    return {}
+                if error.code() in _CATCHING_UP:
+                    raise NotYet(f"cannot {doing}: {error.str()}")
+                raise translate(doing, error)
+        return {key: future.result() for key, future in futures.items()}
+
+    def _await(self, futures: Collection[Future[Any]]) -> None:
+        deadline = time.monotonic() + tuning.REQUEST_SECONDS
+        diagnosed = False
+        while wait(futures, 0.05).not_done:
+            self._admin.poll(0)
+            if refusal := next(filter(refused_login, self._errors), None):
+                raise translate("connect to Kafka", refusal)
+            late = time.monotonic() > deadline
+            down = any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in self._errors)
+            if (down or late) and not diagnosed:
+                diagnose(self._settings)
+                diagnosed = True
+            if late:
+                raise unreachable(self._settings)

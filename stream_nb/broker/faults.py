@@ -1,0 +1,92 @@
+"""Kafka's faults in the product's words, the same from either client."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from stream_nb.broker.interface import OffsetGone
+from stream_nb.broker.tuning import CLOSE_SECONDS, METADATA_AGE_MS
+from stream_nb.errors import InputError, StreamNBError, Unavailable, printable
+from stream_nb.settings.kafka import KafkaSettings
+
+# The clients retry and complain by themselves; what matters reaches the caller as an error.
+client_log = logging.getLogger("stream_nb.broker.client")
+
+OFFSET_OUT_OF_RANGE = 1
+UNKNOWN_TOPIC = 3
+TOPIC_EXISTS = 36
+INVALID_PARTITIONS = 37
+LOGIN_REFUSED = 58
+
+_ACL = "grant the ACLs listed in docs/security.md"
+_TOO_LARGE = "a record is larger than the topic allows; raise the topic's max.message.bytes"
+# By the protocol's error codes.
+_TO_MEND = {
+    10: _TOO_LARGE,
+    17: "the topic's name is not valid",
+    18: _TOO_LARGE,
+    23: "another kind of consumer uses this group; choose another kafka.group",
+    26: "the broker does not allow this kafka.session_timeout_ms; choose one between its "
+    "group.min.session.timeout.ms and group.max.session.timeout.ms",
+    29: f"access to the topic is denied; {_ACL}",
+    30: f"access to the group is denied; {_ACL}",
+    31: f"access to the cluster is denied; {_ACL}",
+    33: "the broker does not offer this kafka.sasl_mechanism",
+    35: "the broker is too old; Kafka 2.5 or later is needed",
+    38: "the broker's default.replication.factor cannot be met; create the topic by hand",
+    40: "the broker refuses the topic's configuration; create the topic by hand",
+    44: "a policy of the cluster or the topic's cleanup.policy forbids it",
+    50: "the broker's transaction.max.timeout.ms is below kafka.session_timeout_ms; lower that",
+    53: f"access to the transactional id is denied; {_ACL}",
+    LOGIN_REFUSED: "the broker refused the login; check kafka.sasl_username, the password and "
+    "kafka.sasl_mechanism",
+    81: "the group is full; stop a worker, or raise the broker's group.max.size",
+    87: "the topic refuses the record; a compacted topic takes none without a key",
+}
+
+
+def fault(doing: str, code: int | None, detail: str) -> StreamNBError:
+    if code == OFFSET_OUT_OF_RANGE:
+        return OffsetGone(f"cannot {doing}: the offset is outside what the broker holds")
+    if code in _TO_MEND:
+        return InputError(f"cannot {doing}: {_TO_MEND[code]}")
+    return Unavailable(f"cannot {doing}: {printable(detail[:300])}")
+
+
+def unreachable(settings: KafkaSettings, cause: str = "no answer") -> Unavailable:
+    return Unavailable(f"cannot reach Kafka at {', '.join(settings.bootstrap_servers)}: {cause}")
+
+
+class Silence:
+    """Notices a lost cluster, which a consumer would otherwise take for an idle topic."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        # An idle consumer hears nothing between two refreshes of its metadata.
+        self._limit = max(settings.session_timeout_ms, METADATA_AGE_MS + 2000) / 1000
+        self._heard: object = None
+        self._checked = time.monotonic()
+        self._seconds = 0.0
+
+    def check(self, heard: object) -> None:
+        """`heard` is any value that changes when a broker answers."""
+        now = time.monotonic()
+        # A long gap between checks means that this process was busy or frozen, not the broker.
+        self._seconds = self._seconds + min(now - self._checked, 1) if heard == self._heard else 0
+        self._heard, self._checked = heard, now
+        if self._seconds > self._limit:
+            raise unreachable(self._settings, f"no answer for {self._seconds:.0f} s")
+
+
+def close_in_time(close: Callable[[], object]) -> None:
+    """A client that waits for a dead broker is left to finish by itself."""
+
+    def quietly() -> None:
+        with suppress(Exception):
+            close()
+
+    thread = threading.Thread(target=quietly, name="kafka-close", daemon=True)
+    thread.start()
+    thread.join(CLOSE_SECONDS + 1)

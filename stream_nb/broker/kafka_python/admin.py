@@ -1,0 +1,131 @@
+"""The Broker on kafka-python: topics, offsets, and the making of consumers and producers."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from kafka import KafkaAdminClient, TopicPartition
+from kafka import errors as kafka_errors
+from kafka.admin import ConfigResource
+
+from stream_nb.broker.cluster import Cluster, NotYet, names, patiently
+from stream_nb.broker.faults import (
+    INVALID_PARTITIONS,
+    TOPIC_EXISTS,
+    UNKNOWN_TOPIC,
+    close_in_time,
+    fault,
+)
+from stream_nb.broker.interface import Member, Offsets, Partition, Reader, Sender, Transactor
+from stream_nb.broker.kafka_python.connection import code_of, open_client, options
+from stream_nb.broker.kafka_python.consumers import KafkaPythonMember, KafkaPythonReader
+from stream_nb.broker.kafka_python.producers import KafkaPythonSender, KafkaPythonTransactor
+from stream_nb.settings.kafka import KafkaSettings
+
+_LOST = (
+    kafka_errors.KafkaConnectionError,
+    kafka_errors.NodeNotReadyError,
+    kafka_errors.Cancelled,
+)
+_CATCHING_UP = (
+    kafka_errors.UnknownTopicOrPartitionError,
+    kafka_errors.LeaderNotAvailableError,
+    kafka_errors.NotLeaderForPartitionError,
+    kafka_errors.OffsetNotAvailableError,
+    kafka_errors.UnknownBrokerIdError,
+)
+
+
+class KafkaPythonBroker(Cluster):
+    def __init__(self, settings: KafkaSettings) -> None:
+        options(settings)
+        self._settings = settings
+        self._admin: Any = None
+
+    def partition_counts(self, topics: Collection[str]) -> Mapping[str, int]:
+        return patiently(lambda: self._counts(topics))
+
+    def member(self, topics: Sequence[str]) -> Member:
+        return KafkaPythonMember(self._settings, topics)
+
+    def reader(self) -> Reader:
+        return KafkaPythonReader(self._settings)
+
+    def transactor(self, transactional_id: str) -> Transactor:
+        return KafkaPythonTransactor(self._settings, transactional_id)
+
+    def sender(self) -> Sender:
+        return KafkaPythonSender(self._settings)
+
+    def close(self) -> None:
+        admin, self._admin = self._admin, None
+        if admin:
+            close_in_time(admin.close)
+
+    def _counts(self, topics: Collection[str]) -> Mapping[str, int]:
+        counts = {}
+        for topic in self._call("look up topics", lambda a: a.describe_topics(list(topics))):
+            if topic["error_code"] == 0:
+                counts[topic["name"]] = len(topic["partitions"])
+            elif topic["error_code"] != UNKNOWN_TOPIC:
+                error = kafka_errors.for_code(topic["error_code"])()
+                raise _translated(f"look up topic {topic['name']}", error)
+        return counts
+
+    def _create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        request = {topic: {"num_partitions": partitions, "configs": dict(config)}}
+        self._call(f"create topic {topic}", lambda a: a.create_topics(request), TOPIC_EXISTS)
+
+    def _grow(self, topic: str, partitions: int) -> None:
+        doing = f"add partitions to topic {topic}"
+        self._call(doing, lambda a: a.create_partitions({topic: partitions}), INVALID_PARTITIONS)
+
+    def _config(self, topic: str) -> Mapping[str, str]:
+        def describe(admin: Any) -> Mapping[str, str]:
+            # describe_configs() drops the error code, and gives an empty table for a denied topic.
+            request = admin._describe_configs_request([ConfigResource("topic", topic)])
+            (result,) = admin._manager.run(admin._manager.send, request).results
+            if result.error_code:
+                raise kafka_errors.for_code(result.error_code)()
+            return {entry.name: entry.value for entry in result.configs if entry.value is not None}
+
+        return dict(self._call(f"read the configuration of topic {topic}", describe))
+
+    def _list_offsets(self, partitions: Collection[Partition], when: int) -> Offsets:
+        def ask(admin: Any) -> Any:
+            request = {TopicPartition(*place): when for place in partitions}
+            return admin.list_partition_offsets(request)
+
+        try:
+            found = self._call(f"list the offsets of {names(partitions)}", ask)
+        except NotYet:
+            self._counts({topic for topic, _ in partitions})  # A denied topic looks unknown.
+            raise
+        return {(place.topic, place.partition): entry.offset for place, entry in found.items()}
+
+    def _delete(self, offsets: Offsets) -> None:
+        # One at a time: the client loses the error codes when several partitions fail.
+        for place, offset in offsets.items():
+            request = {TopicPartition(*place): offset}
+            doing = f"delete records from topic {place[0]}"
+            self._call(doing, lambda admin, request=request: admin.delete_records(request))
+
+    def _call(self, doing: str, request: Any, harmless: int = 0) -> Any:
+        reused = self._admin is not None
+        if not reused:
+            self._admin = open_client(KafkaAdminClient, self._settings)
+        try:
+            return request(self._admin)
+        except Exception as error:
+            if code_of(error) == harmless:
+                return None
+            if isinstance(error, _LOST) or code_of(error) is None:
+                self.close()
+                if reused and isinstance(error, _LOST):
+                    return self._call(doing, request, harmless)
+            raise _translated(doing, error) from error
+
+
+def _translated(doing: str, error: Exception) -> Exception:
+    if isinstance(error, _CATCHING_UP):
+        return NotYet(f"cannot {doing}: the topic or partition is missing, or has no leader")
+    return fault(doing, code_of(error), type(error).__name__)

@@ -1,0 +1,147 @@
+"""How every kafka-python client is configured and opened, and how its errors are translated."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka import errors as kafka_errors
+from kafka.net.compat import KafkaNetClient
+
+from stream_nb.broker import tuning
+from stream_nb.broker.faults import LOGIN_REFUSED, client_log, close_in_time, fault, unreachable
+from stream_nb.broker.probe import diagnose, tls_context
+from stream_nb.errors import InputError, StreamNBError, printable
+from stream_nb.settings.kafka import KafkaSettings
+
+_KINDS = (KafkaAdminClient, KafkaConsumer, KafkaProducer)
+
+
+class _Demote(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if client_log.isEnabledFor(logging.DEBUG):
+            client_log.debug("%s", record.getMessage())
+
+
+# Below WARNING this client logs payloads and passwords.
+_log = logging.getLogger("kafka")
+_log.setLevel(logging.WARNING)
+_log.addHandler(_Demote())
+_log.propagate = False
+
+
+def code_of(error: BaseException) -> int | None:
+    # The producer wraps a broker's error, once it has made the transaction fail.
+    for cause in (error, *error.args):
+        if isinstance(cause, kafka_errors.BrokerResponseError):
+            return cause.errno
+    return None
+
+
+@contextmanager
+def translated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except StreamNBError:
+        raise
+    except Exception as error:  # Not only KafkaError: a stopped I/O thread raises RuntimeError.
+        raise fault(doing, code_of(error), str(error) or type(error).__name__) from error
+
+
+def options(settings: KafkaSettings) -> dict[str, Any]:
+    chosen: dict[str, Any] = {}
+    for dotted, text in tuning.user_options(settings).items():
+        name = dotted.replace(".", "_")
+        defaults = [kind.DEFAULT_CONFIG[name] for kind in _KINDS if name in kind.DEFAULT_CONFIG]
+        if not defaults:
+            raise InputError(
+                f"setting kafka.options.{printable(dotted)}: kafka-python has no such option"
+            )
+        chosen[name] = text
+        if isinstance(defaults[0], int | float) or name.endswith("_bytes"):
+            with suppress(ValueError):
+                chosen[name] = json.loads(text.lower())
+            if not isinstance(chosen[name], int | float):
+                expected = "true or false" if isinstance(defaults[0], bool) else "a number"
+                raise InputError(f"setting kafka.options.{dotted}: expected {expected}")
+    return chosen
+
+
+def open_client(kind: Any, settings: KafkaSettings, **particular: Any) -> Any:
+    config = _common(settings) | particular | options(settings)
+    config = {name: value for name, value in config.items() if name in kind.DEFAULT_CONFIG}
+    opened: list[Any] = []
+
+    def network(**config: Any) -> Any:
+        opened.append(client := KafkaNetClient(**config))
+        # The client accepts allow_auto_create_topics, but never hands it to its metadata.
+        client.cluster.config["allow_auto_create_topics"] = settings.embedded
+        _bootstrap(client, settings, config["bootstrap_timeout_ms"])
+        return client
+
+    try:
+        with translated("connect to Kafka"):
+            try:
+                return kind(**config, kafka_client=network)
+            except (kafka_errors.KafkaConfigurationError, ValueError, TypeError) as error:
+                if isinstance(error, StreamNBError):
+                    raise
+                raise InputError(f"setting kafka.options: {printable(str(error))}") from None
+    except BaseException:
+        # A constructor that fails leaves its sockets and its thread behind.
+        for client in opened:
+            close_in_time(client.close)
+        raise
+
+
+def _bootstrap(client: Any, settings: KafkaSettings, timeout_ms: float) -> None:
+    """The client's own bootstrap retries a refused login, and then reports only a timeout."""
+    manager = client._manager
+    connect = manager.get_connection
+    failures: list[Exception] = []
+
+    def watched(*arguments: Any, **keywords: Any) -> Any:
+        connection = connect(*arguments, **keywords)
+        connection.close_future.add_errback(failures.append)
+        return connection
+
+    manager.get_connection = watched
+    done, diagnosed = manager.bootstrap_async(timeout_ms), False
+    # A TLS handshake has no timeout of its own, so the rounds are counted.
+    for _ in range(int(timeout_ms / 50) + 1):
+        client.poll(timeout_ms=50, future=done)
+        if done.is_done:
+            break
+        if any(code_of(failure) == LOGIN_REFUSED for failure in failures):
+            raise fault("connect to Kafka", LOGIN_REFUSED, "")
+        if failures and not diagnosed:
+            diagnose(settings)
+            diagnosed = True
+    del manager.get_connection
+    if not done.succeeded():
+        raise unreachable(settings)
+
+
+def _common(settings: KafkaSettings) -> dict[str, Any]:
+    config: dict[str, Any] = {
+        "bootstrap_servers": list(settings.bootstrap_servers),
+        "client_id": tuning.CLIENT_ID,
+        "bootstrap_timeout_ms": tuning.REQUEST_SECONDS * 1000,
+        "request_timeout_ms": int(tuning.REQUEST_SECONDS * 1000),
+        "retry_backoff_ms": tuning.RETRY_BACKOFF_MS,
+        "reconnect_backoff_max_ms": tuning.RECONNECT_BACKOFF_MAX_MS,
+        "metrics_enabled": False,
+        "security_protocol": settings.security_protocol,
+    }
+    if settings.uses_tls:
+        config["ssl_context"] = context = tls_context(settings)
+        context.check_hostname = options(settings).get("ssl_check_hostname", True)
+    if settings.uses_sasl:
+        config["sasl_mechanism"] = settings.sasl_mechanism
+        config["sasl_plain_username"] = settings.sasl_username
+        config["sasl_plain_password"] = settings.read_sasl_password()
+    if settings.embedded:
+        config |= {"api_version": (2, 3), "check_crcs": False}
+    return config

@@ -1,0 +1,151 @@
+"""The Transactor and the Sender on kafka-python."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
+from kafka import errors as kafka_errors
+
+from stream_nb.broker import tuning
+from stream_nb.broker.faults import fault
+from stream_nb.broker.interface import Lease, Offsets, Outgoing
+from stream_nb.broker.kafka_python.connection import code_of, open_client, translated
+from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.settings.kafka import KafkaSettings
+
+# send() never blocks, so a long run of records is delivered in parts.
+_PART_BYTES = 32 * 2**20
+
+
+class _Producer:
+    def __init__(self, settings: KafkaSettings, seconds: float, **particular: Any) -> None:
+        self._seconds = seconds
+        self._producer = open_client(
+            KafkaProducer,
+            settings,
+            enable_idempotence=True,
+            max_request_size=tuning.MAX_REQUEST_BYTES,
+            batch_size=tuning.BATCH_BYTES,
+            # Every run of records ends in a flush; until then the I/O thread would only compete.
+            linger_ms=1000,
+            max_block_ms=tuning.REQUEST_SECONDS * 1000,
+            metadata_max_age_ms=tuning.METADATA_AGE_MS,
+            **particular,
+        )
+
+    def close(self) -> None:
+        # The client's own close() first waits to deliver what we have given up on.
+        self._producer._closed = True
+        self._producer.close()
+        self._producer._sender.force_close()
+        self._producer._sender.join(tuning.CLOSE_SECONDS / 2)
+
+    def _deliver(self, records: Sequence[Outgoing]) -> None:
+        for topic, number in {(record.topic, record.partition) for record in records}:
+            self._await_partition(topic, number or 0)
+        send = self._producer.send
+        futures: list[tuple[str, Any]] = []
+        size = 0
+        for topic, value, key, headers, number in records:
+            # This client cannot write a header whose value is null.
+            listed = [(name, text or b"") for name, text in headers] if headers else None
+            try:
+                futures.append((topic, send(topic, value, key, listed, number)))
+            except Exception as error:
+                self._confirm(futures)  # An earlier record's failure is the better explanation.
+                raise _write_fault(topic, error) from error
+            size += len(value)
+            if size > _PART_BYTES:
+                self._confirm(futures)
+                futures, size = [], 0
+        self._confirm(futures)
+
+    def _confirm(self, futures: list[tuple[str, Any]]) -> None:
+        """Neither flush() nor a commit fails for a batch that was lost. Only its futures tell."""
+        deadline = time.monotonic() + self._seconds
+        accumulator = self._producer._accumulator
+        # As flush() does, but with one deadline for all, and through the splitting of a batch.
+        accumulator.begin_flush()
+        self._producer._sender.wakeup()
+        try:
+            for topic, future in futures:
+                if not future.succeeded():
+                    try:
+                        future.get(max(0.0, deadline - time.monotonic()))
+                    except Exception as error:
+                        raise _write_fault(topic, error) from error
+        finally:
+            accumulator._flushes_in_progress.decrement()
+
+    def _await_partition(self, topic: str, number: int) -> None:
+        deadline = time.monotonic() + tuning.REQUEST_SECONDS
+        with translated(f"write to topic {topic}"):
+            while number not in self._producer.partitions_for(topic):
+                if time.monotonic() > deadline:
+                    raise Unavailable(f"cannot write to topic {topic}: no partition {number}")
+                self._producer._metadata.request_update()
+                time.sleep(0.02)
+
+
+def _write_fault(topic: str, error: Exception) -> StreamNBError:
+    for cause in (error, *error.args):
+        # One denied topic fails the batches of all the others.
+        if isinstance(cause, kafka_errors.TopicAuthorizationFailedError):
+            denied = cause.args[0]
+            topic = denied if isinstance(denied, str) else ", ".join(sorted(denied))
+    return fault(f"write to topic {topic}", code_of(error), str(error))
+
+
+class KafkaPythonSender(_Producer):
+    def __init__(self, settings: KafkaSettings) -> None:
+        super().__init__(settings, tuning.SEND_SECONDS)
+
+    def send(self, records: Sequence[Outgoing]) -> None:
+        self._deliver(records)
+
+
+class KafkaPythonTransactor(_Producer):
+    def __init__(self, settings: KafkaSettings, transactional_id: str) -> None:
+        super().__init__(
+            settings,
+            tuning.commit_seconds(settings),
+            transactional_id=transactional_id,
+            transaction_timeout_ms=tuning.transaction_timeout_ms(settings),
+        )
+        # The producer's own transactional methods wait without end; its manager's results do not.
+        self._manager = self._producer._transaction_manager
+        self._unfinished = False
+        try:
+            with translated(f"start transactions as {transactional_id}"):
+                self._await(self._manager.initialize_transactions(), tuning.SEND_SECONDS)
+        except BaseException:
+            self.close()
+            raise
+
+    def commit(self, records: Sequence[Outgoing], offsets: Offsets, lease: Lease) -> None:
+        # The client would carry a failed transaction's offsets into the next.
+        if self._unfinished:
+            raise Unavailable("cannot commit: an earlier commit on this producer failed")
+        self._unfinished = True
+        positions = {TopicPartition(*p): OffsetAndMetadata(at, "", -1) for p, at in offsets.items()}
+        with translated("commit"):
+            self._producer.begin_transaction()
+            self._deliver(records)
+            sent = self._manager.send_offsets_to_transaction(positions, lease.token)
+            self._await(sent, self._seconds)
+            self._await(self._manager.begin_commit(), self._seconds)
+        self._unfinished = False
+
+    def close(self) -> None:
+        if self._unfinished and not self._producer._closed:
+            # Readers would otherwise wait for the transaction to time out.
+            with suppress(Exception):
+                self._await(self._manager.begin_abort(), tuning.CLOSE_SECONDS)
+        super().close()
+
+    def _await(self, result: Any, seconds: float) -> None:
+        self._producer._sender.wakeup()
+        if not result.wait(seconds * 1000):
+            raise kafka_errors.KafkaTimeoutError(f"the broker gave no answer in {seconds:.0f} s")

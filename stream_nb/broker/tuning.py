@@ -1,0 +1,84 @@
+"""The sizes and waits that both adapters use, and the client options that users may add."""
+
+from stream_nb.errors import InputError, printable
+from stream_nb.settings.kafka import KafkaSettings
+
+CLIENT_ID = "stream-nb"
+# A record of 16 MiB and its framing, so that a topic's own limit decides.
+MAX_REQUEST_BYTES = 17 * 2**20
+BATCH_BYTES = 2**17
+RETRY_BACKOFF_MS = 10
+RECONNECT_BACKOFF_MAX_MS = 1000
+# How soon added partitions are noticed.
+METADATA_AGE_MS = 3000
+
+REQUEST_SECONDS = 5.0
+SEND_SECONDS = 15.0
+CLOSE_SECONDS = 2.0
+
+# Exactly-once rests on these, under either client's name for them.
+_RESERVED = frozenset(
+    {
+        "acks",
+        "allow.auto.create.topics",
+        "auto.offset.reset",
+        "bootstrap.servers",
+        "delivery.report.only.error",
+        "enable.auto.commit",
+        "auto.commit.enable",
+        "enable.auto.offset.store",
+        "enable.idempotence",
+        "enable.partition.eof",
+        "group.id",
+        "group.instance.id",
+        "group.protocol",
+        "group.remote.assignor",
+        "isolation.level",
+        "kafka.client",
+        "key.deserializer",
+        "key.serializer",
+        "metadata.broker.list",
+        "partition.assignment.strategy",
+        "partitioner",
+        "request.required.acks",
+        "statistics.interval.ms",
+        "transactional.id",
+        "value.deserializer",
+        "value.serializer",
+    }
+)
+_HAVE_SETTINGS = ("security.protocol", "session.timeout.ms")
+
+
+def transaction_timeout_ms(settings: KafkaSettings) -> int:
+    """A killed worker's open transaction blocks every reader for this long."""
+    return max(settings.session_timeout_ms, 3000)
+
+
+def commit_seconds(settings: KafkaSettings) -> float:
+    return transaction_timeout_ms(settings) / 1000 + 1
+
+
+def settle_seconds(settings: KafkaSettings) -> float:
+    """Brokers look for expired transactions every 10 s by default."""
+    return transaction_timeout_ms(settings) / 1000 + 15
+
+
+def heartbeat_ms(settings: KafkaSettings) -> int:
+    """Also how soon a member hears of a rebalance."""
+    return min(settings.session_timeout_ms // 10, 1000)
+
+
+def user_options(settings: KafkaSettings) -> dict[str, str]:
+    for name in settings.options:
+        plain = name.removeprefix("topic.")
+        if plain in _RESERVED:
+            raise InputError(
+                f"setting kafka.options.{printable(name)}: exactly-once processing depends on "
+                "this option, so it cannot be changed; remove it"
+            )
+        if plain in _HAVE_SETTINGS:
+            raise InputError(
+                f"setting kafka.options.{name}: use kafka.{name.replace('.', '_')} instead"
+            )
+    return {name: value.get_secret_value() for name, value in settings.options.items()}
