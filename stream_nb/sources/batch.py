@@ -14,17 +14,19 @@ class Batch(NamedTuple):
     rejections: list[Rejection]
 
 
-def batched(items: Iterable[Record | Rejection], limit: int = BATCH_RECORDS) -> Iterator[Batch]:
+def batched(items: Iterable[Record | Rejection | None]) -> Iterator[Batch]:
+    """None ends a batch early. A reader gives it before it may have to wait for more input."""
     batch, count, size = Batch([], []), 0, 0
     for item in items:
-        count += 1
         if isinstance(item, Record):
             batch.records.append(item)
             size += len(item.value)
-        else:
+            count += 1
+        elif item is not None:
             batch.rejections.append(item)
             size += len(item.record.value)
-        if count >= limit or size >= BATCH_BYTES:
+            count += 1
+        if count >= BATCH_RECORDS or size >= BATCH_BYTES or (item is None and count):
             yield batch
             batch, count, size = Batch([], []), 0, 0
     if count:
@@ -32,5 +34,5 @@ def batched(items: Iterable[Record | Rejection], limit: int = BATCH_RECORDS) -> 
 
 
 def too_large(source: str, offset: int, limit: int) -> Rejection:
-    detail = f"larger than events.max_bytes ({limit:,} bytes)"
+    detail = f"larger than {limit:,} bytes; raise events.max_bytes to read it"
     return Rejection(Record(b"", source, offset), "too_large", detail)

@@ -1,18 +1,17 @@
 """Splits bytes into numbered lines, a block at a time. JSON lines need nothing more."""
 
 import codecs
-from collections.abc import Iterator
-from io import BufferedIOBase
+from collections.abc import Iterable, Iterator
 from itertools import count, repeat
 
 from stream_nb.records import Record
-from stream_nb.sources.batch import BATCH_BYTES, BATCH_RECORDS, Batch, too_large
+from stream_nb.sources.batch import BATCH_RECORDS, Batch, too_large
 
 
-def read_lines(stream: BufferedIOBase, source: str, limit: int) -> Iterator[Batch]:
+def read_lines(blocks: Iterable[bytes], source: str, limit: int) -> Iterator[Batch]:
     """Each line that is not blank becomes a record, undecoded."""
     number = 1
-    for lines in line_blocks(stream, limit):
+    for lines in line_blocks(blocks, limit):
         if lines is None:
             yield Batch([], [too_large(source, number, limit)])
             number += 1
@@ -27,12 +26,12 @@ def read_lines(stream: BufferedIOBase, source: str, limit: int) -> Iterator[Batc
                 yield Batch(records, [])
 
 
-def line_blocks(stream: BufferedIOBase, limit: int) -> Iterator[list[bytes] | None]:
+def line_blocks(blocks: Iterable[bytes], limit: int) -> Iterator[list[bytes] | None]:
     """The lines that have arrived, without their ends. None stands for one line over the limit."""
     pieces: list[bytes] = []  # of the line that is still open
     size = 0
     # With blocks no longer than the limit, only a line that spans blocks can pass it.
-    for block in _blocks(stream, min(BATCH_BYTES, limit)):
+    for block in _evened(blocks, limit):
         lines = block.split(b"\n")
         size += len(lines[0])
         if size <= limit:
@@ -51,13 +50,14 @@ def line_blocks(stream: BufferedIOBase, limit: int) -> Iterator[list[bytes] | No
         yield [b"".join(pieces).removeprefix(codecs.BOM_UTF8)] if size <= limit else None
 
 
-def _blocks(stream: BufferedIOBase, size: int) -> Iterator[bytes]:
-    """Blocks in which every line ends in a line feed alone."""
+def _evened(blocks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """Blocks of at most this size, in which every line ends in a line feed alone."""
     after_return = False
-    while block := stream.read1(size):
+    for block in blocks:
         if after_return:
             block = block.removeprefix(b"\n")
         after_return = block.endswith(b"\r")
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        yield block
+        for start in range(0, len(block), size):
+            yield block[start : start + size]
