@@ -29,7 +29,7 @@ class Rows:
         self._lines: deque[bytes | None] = deque()  # None: one that is too long
         self._number = 0
         self._lines_read_again = 0
-        csv.field_size_limit(max(csv.field_size_limit(), min(limit, 2**31 - 1)))
+        csv.field_size_limit(max(csv.field_size_limit(), min(int(limit), 2**31 - 1)))
         self._csv = csv.reader(
             (),
             delimiter=dialect.separator,
