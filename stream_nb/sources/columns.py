@@ -63,6 +63,12 @@ def column_keys(
     return keys
 
 
+def with_features_apart(event: dict[str, object], settings: Settings) -> dict[str, object]:
+    """A plain column called "features" would pass for the object of that name, so make one."""
+    roles = (settings.events.id, settings.events.time, settings.events.label, "retract")
+    return {role: event.pop(role) for role in roles if role in event} | {"features": event}
+
+
 def declared_type(key: str, settings: Settings) -> str | None:
     features = settings.features
     if key in features:

@@ -16,6 +16,8 @@ from stream_nb.sources.rows import Dialect, Row, Rows
 # In a tie the first wins: it is the least likely to be regular by chance.
 _SEPARATORS = "\t;|,"
 _MAX_TITLE_ROWS = 50
+_OPENING_QUOTE = re.compile(rb'(?:^|\t)"', re.MULTILINE)
+_LONE_QUOTE = re.compile(rb'[^\t\r\n"\xbf]"[^\t\r\n"]')
 _EXCEL_HINT = re.compile(rb'(?:\xef\xbb\xbf)?"?sep=([ -~\t])"?[\r\n]', re.IGNORECASE)
 
 
@@ -31,6 +33,7 @@ class _Trial(NamedTuple):
     dialect: Dialect
     rows: list[Row]
     width: int  # the commonest
+    broken: int  # rows
     faults: int  # rows that are broken, or of another width
 
     @property
@@ -90,13 +93,15 @@ def find_layout(file: File, reading: Reading) -> Layout:
 
 def _best_quoting(file: File, separator: str, source: SourceSettings, skipped: int) -> _Trial:
     best = _try(file, Dialect(separator, source.quotes or "double"), skipped)
-    if source.quotes or not best.faults or best.width < 2:
+    if source.quotes or best.width < 2:
         return best
-    others = ["backslash"] if b'\\"' in file.head else []
-    # Many writers of tab-separated files never quote. One that does breaks few of its quotes.
-    if separator == "\t" and 4 * best.faults >= len(re.findall(rb'(?m)(?:^|\t)"', file.head)):
-        others.append("none")
-    trials = [best, *(_try(file, Dialect(separator, quotes), skipped) for quotes in others)]
+    trials = [best]
+    if best.faults and b'\\"' in file.head:
+        trials.append(_try(file, Dialect(separator, "backslash"), skipped))
+    # Many writers of tab-separated files never quote. One that does leaves no quote on its own.
+    elif separator == "\t" and (opened := len(_OPENING_QUOTE.findall(file.head))):
+        if 4 * (best.broken + len(_LONE_QUOTE.findall(file.head))) >= opened:
+            trials.insert(0, _try(file, Dialect(separator, "none"), skipped))
     return min(trials, key=lambda trial: trial.faults)
 
 
@@ -119,7 +124,7 @@ def _try(file: File, dialect: Dialect, skipped: int) -> _Trial:
     if len(rows) < _MAX_TITLE_ROWS and widths[1] and len(widths) > 1 and len(rows[-1][1]) > 1:
         del widths[1]  # a title may have more lines than a short table
     width = max(widths, key=lambda width: (widths[width], width), default=0)
-    return _Trial(dialect, rows, width, broken + len(rows) - widths[width])
+    return _Trial(dialect, rows, width, broken, broken + len(rows) - widths[width])
 
 
 def _first_row(rows: list[Row], width: int, label: str) -> int:

@@ -3,17 +3,15 @@
 import math
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-from datetime import UTC, datetime
+from contextlib import closing
 
 import msgspec
 
+from stream_nb.engine.decode import Decoder
 from stream_nb.errors import StreamNBError
 from stream_nb.records import Record
 from stream_nb.sources.batch import Batch, batched
 from stream_nb.sources.reading import Reading
-
-_MILLISECONDS_FROM = 1e11  # as seconds, the year 5138
 
 
 class TimeOrder:
@@ -21,6 +19,7 @@ class TimeOrder:
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
+        self._decoder = Decoder(reading.settings)
         self._total = self._timeless = self._given = 0
         self._latest = -math.inf
 
@@ -47,10 +46,11 @@ class TimeOrder:
             ) from None
 
     def _rows(self, records: list[Record]) -> Iterator[tuple[float, bytes]]:
-        path = self._reading.settings.events.time
+        # Whatever is wrong with a record is reported later, when it is decoded for use.
+        times = {id(event.record): event.time for event in self._decoder.decode(records)[0]}
         self._total += len(records)
         for record in records:
-            time = time_of(record, path)
+            time = times.get(id(record), record.timestamp)
             if time is None:
                 self._timeless += 1
             else:
@@ -74,21 +74,3 @@ _Stored = tuple[
 
 def _restored(stored: _Stored) -> Record:
     return Record(stored[0], stored[1].decode(errors="surrogateescape"), *stored[2:])
-
-
-def time_of(record: Record, path: str) -> float | None:
-    """Whatever is wrong with a record is left for the engine to report."""
-    with suppress(
-        msgspec.DecodeError, ValueError, TypeError, KeyError, OverflowError, RecursionError
-    ):
-        value = msgspec.json.decode(record.value)
-        for key in [path] if path in value else path.split("."):
-            value = value[key]
-        try:
-            seconds = float(value)
-        except ValueError:
-            time = datetime.fromisoformat(value)
-            return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-        if math.isfinite(seconds):
-            return seconds / 1000 if seconds >= _MILLISECONDS_FROM else seconds
-    return record.timestamp

@@ -11,7 +11,7 @@ import msgspec
 
 from stream_nb.records import Record
 from stream_nb.sources.cells import AmbiguousCell, label_value
-from stream_nb.sources.columns import column_keys, time_reader
+from stream_nb.sources.columns import column_keys, time_reader, with_features_apart
 from stream_nb.sources.files import File
 from stream_nb.sources.reading import Reading
 
@@ -75,6 +75,8 @@ def _records(
                     event[key] = None if cell is None or cell in missing else convert(cell)
             except AmbiguousCell as doubt:
                 raise file.error(str(doubt), number) from None
+            if "features" in event and "features" not in nested:
+                event = with_features_apart(event, reading.settings)
             yield Record(msgspec.json.encode(event), file.name, number)
 
 

@@ -10,7 +10,7 @@ from stream_nb.errors import quoted
 from stream_nb.records import Record, Rejection
 from stream_nb.sources import cells as cell_kinds
 from stream_nb.sources.cells import AmbiguousCell, Memo
-from stream_nb.sources.columns import column_keys, declared_type, time_reader
+from stream_nb.sources.columns import column_keys, declared_type, time_reader, with_features_apart
 from stream_nb.sources.files import File
 from stream_nb.sources.layout import Layout, find_layout
 from stream_nb.sources.reading import Reading
@@ -81,6 +81,8 @@ class _Table:
             event.pop("", None)
             if cells[0] in _TOTALS and event.get(label) is None:
                 self._warn_once("", "read a row of totals as an event; delete it if it is none")
+            if "features" in event:
+                event = with_features_apart(event, self._settings)
             yield Record(encode(event), file.name, self._line)
 
     def _misfit(self, cells: list[str]) -> Rejection | None:
