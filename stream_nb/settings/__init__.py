@@ -32,7 +32,10 @@ class Settings(Section):
 
     @field_validator("features")
     @classmethod
-    def _rest_is_no_joint(cls, features: dict[str, FeatureSettings]) -> dict[str, FeatureSettings]:
+    def _rest_names_no_single_field(cls, features: dict[str, FeatureSettings]) -> dict[str, FeatureSettings]:
         if REST in features and features[REST].type == "joint":
             raise ValueError('"*" cannot be a joint: give the joint a name and fields = "*"')
+        rest = features.get(REST)
+        if rest and rest.prior and rest.type in ("boolean", "category", "text"):
+            raise ValueError('a prior by value needs a named field; for "*", use alpha')
         return features

@@ -1,0 +1,64 @@
+"""Compiles kernels with Numba, and keeps them on disk for the next start.
+
+Kernels allocate nothing: callers hand them arrays. That lets them run without reference counts,
+which would otherwise cost more than the arithmetic.
+"""
+
+import functools
+import logging
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import resources
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger(__name__)
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "nogil": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compiles a function that Python calls."""
+    function.__qualname__ += f"_{_edition():08x}"
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    # Without a writable folder the kernel still runs, compiled anew at each start.
+    with suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return cast(Function, dispatcher)
+
+
+def part(function: Function) -> Function:
+    """Compiles a function that only kernels call."""
+    compiler = numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)
+    return cast(Function, compiler(function))
+
+
+@functools.cache
+def _edition() -> int:
+    """Numba's cache misses a change to a part in another file, and to bounds checking."""
+    files = sorted((resources.files("stream_nb") / "model").iterdir(), key=str)
+    sources = [file.read_bytes() for file in files if file.name.endswith(".py")]
+    compiled = [source for source in sources if b"@kernel" in source or b"np.dtype(" in source]
+    return zlib.crc32(b"".join(compiled), bool(vars(numba.config).get("BOUNDSCHECK")))
+
+
+class _Notice(event.Listener):
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("stream_nb"):
+            self.given = True
+            log.warning("compiling the model's kernels; this takes some seconds, on first use only")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())

@@ -1,0 +1,144 @@
+"""The rows that kernels pass to each other, and the hashes that key them.
+
+A step has cells, one for each field of its event. A cell of a discrete field has tokens.
+The hashes are part of the stored format.
+"""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from stream_nb.compiled import Array, part
+
+Row = Any  # one element of a structured array, as a kernel sees it
+
+# What a step does to the counts. A relearned label takes no new place in the order of labels.
+NOTHING, LEARN, RELEARN, UNLEARN = range(4)
+# The type of a feature's value.
+BOOLEAN, NUMBER, STRING = range(3)
+# Which table counts a field.
+VOCABULARY, VALUES, BERNOULLI, MOMENTS = range(4)
+# How a cell becomes tokens.
+UNCUT, WHOLE, BIN, WORDS, RICH = range(5)
+PROPORTIONAL, LAPLACE, MLE = range(3)
+
+STEP = np.dtype(
+    [
+        ("scored", "?"),
+        ("change", "i1"),
+        ("label", "i4"),  # the class's column
+        ("stamp", "f8"),  # the event's time or, with a half-life in labels, the label's number
+        ("serial", "i8"),  # to unlearn: how many lessons its source had given before it
+        ("judged", "i8"),  # the served row that the label is held against, or -1
+        ("weight", "f8"),  # what it adds to a count, in stored units; negative to unlearn
+        ("scale", "f8"),  # turns stored counts into today's
+        ("generation", "i8"),  # to unlearn: the table's prunings before it was learned
+        ("live", "i8"),  # classes with a label, before this step
+        ("learned", "i8"),  # labels in the model, before this step
+        ("first_cell", "i8"),
+        ("end_cell", "i8"),
+    ],
+    align=True,
+)
+CELL = np.dtype(
+    [
+        ("route", "u8"),  # a hash of the feature's name and value type
+        ("number", "f8"),
+        ("step", "i4"),
+        ("field", "i4"),
+        ("name_start", "i4"),
+        ("name_end", "i4"),
+        ("start", "i4"),
+        ("end", "i4"),
+        ("first_token", "i4"),
+        ("end_token", "i4"),
+        ("known", "i4"),  # tokens that gave evidence; 0 if the cell gave none
+        ("kind", "i1"),
+        ("ascii", "?"),
+        ("cut_short", "?"),
+    ],
+    align=True,
+)
+TOKEN = np.dtype(
+    [
+        ("key", "u8"),
+        ("pseudo", "f8"),  # its own prior count, or 0 for the field's
+        ("count", "i4"),
+        ("row", "i4"),  # in the table, or -1
+        ("start", "i4"),
+        ("length", "u1"),
+        ("form", "u1"),
+    ],
+    align=True,
+)
+FIELD = np.dtype(
+    [
+        ("key", "u8"),
+        ("group", "u8"),  # shared by a joint and its members
+        ("table", "i1"),
+        ("cutting", "i1"),
+        ("smoothing", "i1"),
+        ("text", "?"),
+        ("repeats", "?"),  # a token counts each time that it occurs
+        ("complement", "?"),
+        ("joint", "?"),
+        ("poisson", "?"),
+        ("silent", "?"),  # counted, but gives no evidence
+        ("domain", "i4"),  # how many values there are, where that is fixed
+        ("alpha", "f8"),
+        ("listed", "f8"),  # the sum of the prior counts that are given one by one
+        ("conjugate", "f8", 4),  # the parameters of a number's prior, where `listed` is not 0
+    ],
+    align=True,
+)
+
+# Subtracting weights leaves rounding residue. Below this share of one fresh label, a count is 0.
+RESIDUE = 1e-9
+HASH_START = np.uint64(0xCBF29CE484222325)
+_HASH_PRIME = np.uint64(0x100000001B3)
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def name_key(*words: str) -> int:
+    """Names a class or a field alike in every worker. It has 52 bits, so a float holds it."""
+    digest = hashlib.blake2b("\0".join(words).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 12
+
+
+def resized(array: Array, *shape: int, fill: float = 0) -> Array:
+    """The array with its leading axes grown to `shape`."""
+    if array.shape[: len(shape)] == shape:
+        return array
+    grown = np.zeros(shape + array.shape[len(shape) :], array.dtype)
+    if fill:
+        grown[...] = fill
+    grown[tuple(map(slice, array.shape))] = array
+    return grown
+
+
+@part
+def hash_more(state: np.uint64, value: Any) -> np.uint64:
+    """One round of FNV-1a."""
+    return (state ^ np.uint64(value)) * _HASH_PRIME
+
+
+@part
+def hash_span(text: Array, start: int, end: int) -> np.uint64:
+    state = HASH_START
+    for position in range(start, end):
+        state = hash_more(state, text[position])
+    return state
+
+
+@part
+def combine(first: np.uint64, second: np.uint64) -> np.uint64:
+    mixed = first * _SPREAD
+    mixed = (mixed ^ (mixed >> np.uint64(32)) ^ second) * _SPREAD
+    return mixed ^ (mixed >> np.uint64(29))
+
+
+@part
+def changed(count: float, amount: float, scale: float) -> float:
+    count += amount
+    return 0.0 if amount < 0 and count * scale < RESIDUE else count

@@ -1,0 +1,197 @@
+"""Cuts cells into tokens: 64-bit keys, each with the span of text that first spelled it.
+
+What a text is cut into is part of the stored format. Another way of cutting needs a new name.
+"""
+
+import re
+
+import msgspec
+import numpy as np
+
+from stream_nb.compiled import Array, kernel, part
+from stream_nb.model import characters
+from stream_nb.model.characters import (
+    DIGIT,
+    INVISIBLE,
+    LETTER,
+    MARK,
+    ROLE,
+    ROLES,
+    SPACE,
+    WORD_CHARACTER,
+)
+from stream_nb.model.features import bin_edges, spelled
+from stream_nb.model.layout import (
+    BIN,
+    HASH_START,
+    RICH,
+    STRING,
+    TOKEN,
+    WHOLE,
+    WORDS,
+    Row,
+    combine,
+    hash_more,
+    hash_span,
+)
+
+# How to read a token's span.
+WORD, SHAPE, VALUE, PACKED, BINNED = range(5)
+MAX_SPELLING = 255
+_MAX_WORD_SPELLING = 48
+_SHAPE_SALT = np.uint64(1)
+
+
+def cut(joined: bytes, cells: Array, fields: Array, max_tokens: int) -> tuple[Array, Array]:
+    """The text that spans point into, and the tokens. Tells each cell which tokens are its own."""
+    if not cells["ascii"].all():
+        joined = _with_normalised_texts(joined, cells, fields)
+    text = np.frombuffer(joined, np.uint8)
+    # No character gives more than three tokens: itself, its pair and its shape.
+    most = np.minimum(3 * (cells["end"] - cells["start"]) + 1, max_tokens + 2)
+    tokens = np.empty(most.sum(), TOKEN)
+    seen = np.full(4 * most.max(initial=1), -1, np.int32)
+    return text, tokens[: _cut(text, cells, fields, ROLES, max_tokens, seen, tokens)]
+
+
+def spelling(form: int, span: bytes) -> str:
+    if form in (PACKED, BINNED):
+        value = msgspec.msgpack.decode(span)
+        if form == PACKED or value == 0:
+            return spelled(value)
+        near, far = bin_edges(value)
+        return f"[{near:.6g}, {far:.6g})" if value > 0 else f"({far:.6g}, {near:.6g}]"
+    text = span.decode(errors="ignore")
+    if form == VALUE:
+        return text
+    text = "".join(filter(str.isprintable, " ".join(text.lower().split())))
+    return re.sub(r"\d", "#", text) if form == SHAPE else text
+
+
+def _with_normalised_texts(joined: bytes, cells: Array, fields: Array) -> bytes:
+    """The kernel folds the case of ASCII only. Other texts are appended in their normal form."""
+    cuttings = fields["cutting"][cells["field"]]
+    (chosen,) = np.nonzero(~cells["ascii"] & (cuttings >= WORDS))
+    texts = [
+        characters.normalised(joined[start:end].decode(errors="replace"), rich=cutting == RICH)
+        for start, end, cutting in zip(
+            cells["start"][chosen].tolist(),
+            cells["end"][chosen].tolist(),
+            cuttings[chosen].tolist(),
+            strict=True,
+        )
+    ]
+    characters.sort_characters("".join(texts))
+    pieces = [joined, *map(str.encode, texts)]
+    ends = np.cumsum(list(map(len, pieces)))
+    cells["start"][chosen], cells["end"][chosen] = ends[:-1], ends[1:]
+    return b"".join(pieces)
+
+
+@kernel
+def _cut(
+    text: Array, cells: Array, fields: Array, roles: Array, limit: int, seen: Array, tokens: Array
+) -> int:
+    count = 0
+    for index in range(len(cells)):
+        cell = cells[index]
+        field = fields[cell.field]
+        cell.first_token = cell.end_token = count
+        if field.cutting >= WORDS:
+            _cut_text(text, cell, field, roles, limit, seen, tokens)
+        elif field.cutting == WHOLE or (field.cutting == BIN and cell.kind != STRING):
+            form = VALUE if cell.kind == STRING else PACKED
+            key = hash_span(text, cell.start, cell.end)
+            if field.cutting == BIN:
+                # The sign, the exponent and three bits of the mantissa.
+                form, key = BINNED, np.float64(cell.number).view(np.uint64) >> np.uint64(49)
+            length = min(cell.end - cell.start, MAX_SPELLING)
+            _append(tokens, cell, combine(field.key, key), cell.start, length, form)
+        count = cell.end_token
+    return count
+
+
+@part
+def _cut_text(
+    text: Array, cell: Row, field: Row, roles: Array, limit: int, seen: Array, tokens: Array
+) -> None:
+    rich = field.cutting == RICH
+    mask = 1
+    while mask < 2 * min(3 * (cell.end - cell.start) + 1, limit + 2) - 1:
+        mask = 2 * mask + 1
+    previous, previous_start = HASH_START, -1
+    position = np.int64(cell.start)
+    while position < cell.end:
+        start, position, size, word, shape = _next_unit(text, position, cell.end, roles, rich)
+        if size < (1 if rich else 2):
+            continue
+        for variant in range(3 if rich else 1):
+            key, first, form = word, start, WORD
+            if variant == 1:
+                if previous_start < 0:
+                    continue
+                key, first = combine(previous, word), previous_start
+            elif variant == 2:
+                if shape == word:
+                    continue
+                key, form = combine(shape, _SHAPE_SALT), SHAPE
+            if limit == 0:
+                cell.cut_short = True
+                return
+            limit -= 1
+            key = combine(field.key, key)
+            # `seen` holds token numbers. Those of earlier cells are lower, and so count as free.
+            slot = np.int64(key) & mask
+            while seen[slot] >= cell.first_token and tokens[seen[slot]].key != key:
+                slot = (slot + 1) & mask
+            if seen[slot] >= cell.first_token:
+                tokens[seen[slot]].count += field.repeats
+            else:
+                seen[slot] = cell.end_token
+                _append(tokens, cell, key, first, min(position - first, _MAX_WORD_SPELLING), form)
+        previous, previous_start = word, start
+
+
+@part
+def _next_unit(
+    text: Array, position: Row, end: int, roles: Array, rich: bool
+) -> tuple[Row, Row, int, np.uint64, np.uint64]:
+    """Reads a word, a symbol or one character of a script without spaces.
+
+    Returns its start, its end, its characters, its hash, and its hash with all digits alike.
+    """
+    start, size, in_word = position, 0, False
+    word = shape = HASH_START
+    while position < end:
+        point, width = np.int64(text[position]), 1
+        if point >= 0x80:
+            width = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
+            point &= 0xFF >> (width + 1)
+            for index in range(position + 1, min(position + width, end)):
+                point = (point << 6) | (text[index] & 0x3F)
+        elif 65 <= point <= 90:
+            point += 32
+        role = roles[point] & ROLE
+        if not rich:
+            role = LETTER if roles[point] & WORD_CHARACTER else SPACE
+        if role <= SPACE or role == INVISIBLE:
+            if size and role != INVISIBLE:
+                break
+        elif size and role != MARK and not (in_word and role >= DIGIT):
+            break
+        else:
+            if not size:
+                start, in_word = position, role >= DIGIT
+            size += 1
+            word = hash_more(word, point)
+            shape = hash_more(shape, 0 if role == DIGIT else point)
+        position = min(position + width, end)
+    return start, position, size, word, shape
+
+
+@part
+def _append(tokens: Array, cell: Row, key: np.uint64, start: int, length: int, form: int) -> None:
+    token = tokens[cell.end_token]
+    token.key, token.pseudo, token.count, token.row = key, 0.0, 1, -1
+    token.start, token.length, token.form = start, length, form
+    cell.end_token += 1

@@ -1,0 +1,58 @@
+"""Model files on disk."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from stream_nb.errors import InputError, StateError
+from stream_nb.model import saved
+from stream_nb.model.model import Model
+from stream_nb.settings import Settings
+from stream_nb.settings.loading import load_settings
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except StateError as error:
+        raise StateError(f"{path}: cannot use this model: {error}") from None
+
+
+def read(path: Path) -> saved.SavedModel:
+    try:
+        with naming(path):
+            return saved.parse(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the model: {error.strerror}") from None
+
+
+def load(path: Path, settings: Settings | None = None) -> Model:
+    stored = read(path)
+    with naming(path):
+        return saved.restore(stored, settings)
+
+
+def configured_model(config: Path | None, assignments: Sequence[str], path: Path | None) -> Model:
+    """A new or saved model under the user's settings. A saved one fills in what they leave out."""
+    if path is None:
+        return Model(load_settings(config, assignments))
+    stored = read(path)
+    with naming(path):
+        stored.own_settings()
+        return saved.restore(stored, load_settings(config, assignments, fallback=stored.settings))
+
+
+def save(model: Model, path: Path) -> None:
+    """A crash leaves the old file or the new one, never half of either."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("wb") as stream:
+            stream.write(saved.dumps(model))
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise InputError(f"{path}: cannot write the model: {error.strerror}") from None
