@@ -1,0 +1,99 @@
+"""What one partition remembers by id, so that labels can be joined, corrected and withdrawn.
+
+It is bounded by age and in bytes. Whether something is still remembered follows from the events
+before the question alone; sweeping only frees the space, so its timing changes no answer.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+
+import msgspec
+
+from stream_nb.model.encoding import Moment, Natural
+
+# What Python spends on one entry beside its id, features and scores: measured, and rounded up.
+OVERHEAD = 400
+
+
+class Remembered(msgspec.Struct, array_like=True, gc=False):
+    """An event, or a label or withdrawal that came before its event. Part of the stored format."""
+
+    id: str
+    time: Moment
+    features: bytes | None = None
+    label: str | None = None  # learned if there are features; else waiting for them
+    stamp: Moment = 0.0  # with `serial`: what unlearning needs
+    serial: Natural = 0
+    carried: tuple[str, ...] = ()  # labels that came inside the event; a repeat is a redelivery
+    served: bytes | int | None = None  # until its first label; within a batch, the step's number
+    seen: Moment = 0.0  # the partition's clock when this was written
+    position: Natural = 0  # the bytes written before it
+
+
+class Memory:
+    def __init__(self, window: float, max_bytes: int) -> None:
+        self.window = window
+        self.max_bytes = max_bytes
+        self.end = 0
+        self.waiting = 0  # labels without their event
+        self.expired_events = 0
+        self.unmatched_labels = 0
+        self._by_id: dict[str, Remembered] = {}
+        self._queue: deque[Remembered] = deque()  # also holds what has since been replaced
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def __contains__(self, event_id: str) -> bool:
+        return event_id in self._by_id
+
+    def __iter__(self) -> Iterator[Remembered]:
+        """Oldest first."""
+        return (entry for entry in self._queue if self._by_id.get(entry.id) is entry)
+
+    @property
+    def bytes(self) -> int:
+        return self.end - self._queue[0].position if self._queue else 0
+
+    def get(self, event_id: str, clock: float) -> Remembered | None:
+        entry = self._by_id.get(event_id)
+        if entry is not None and (
+            self.end - entry.position > self.max_bytes or clock - entry.seen > self.window
+        ):
+            self._expire(entry)
+            return None
+        return entry
+
+    def put(self, entry: Remembered, clock: float, size: int) -> None:
+        entry.seen = clock
+        entry.position = self.end
+        self.end += size + len(entry.id) + OVERHEAD
+        self._by_id[entry.id] = entry
+        self._queue.append(entry)
+
+    def restore(self, entries: list[Remembered], end: int) -> None:
+        for entry in entries:
+            earlier = self._by_id.get(entry.id)
+            self.waiting += _waits(entry) - (earlier is not None and _waits(earlier))
+            self._by_id[entry.id] = entry
+        self._queue.extend(entries)
+        self.end = end
+
+    def sweep(self, clock: float) -> None:
+        queue, by_id, first = self._queue, self._by_id, self.end - self.max_bytes
+        while queue and (queue[0].position < first or clock - queue[0].seen > self.window):
+            entry = queue.popleft()
+            if by_id.get(entry.id) is entry:
+                self._expire(entry)
+
+    def _expire(self, entry: Remembered) -> None:
+        del self._by_id[entry.id]
+        if entry.served is not None:
+            self.expired_events += 1
+        elif entry.features is None and entry.label is not None:
+            self.unmatched_labels += 1
+            self.waiting -= 1
+
+
+def _waits(entry: Remembered) -> bool:
+    return entry.features is None and entry.label is not None

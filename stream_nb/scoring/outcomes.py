@@ -1,0 +1,49 @@
+"""An outcome is a label held against the prediction that was served for its event."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Packed and little-endian, because outcomes are stored with a group's state.
+OUTCOME = np.dtype(
+    [
+        ("truth", "<i4"),  # a place in `classes`
+        ("predicted", "<i4"),  # likewise, or -1 where there was no prediction
+        ("truth_probability", "<f8"),  # NaN where the class had not been seen yet
+        ("confidence", "<f8"),  # the probability of the predicted class
+        ("cost", "<f8"),  # NaN without a loss for the action
+        ("time", "<f8"),  # the stream's clock when the label came
+        ("scored_at", "<f8"),  # the driver's clock then
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    classes: Sequence[str]
+    rows: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: slice | NDArray[Any]) -> "Outcomes":
+        return Outcomes(self.classes, self.rows[which])
+
+    @property
+    def wrong(self) -> NDArray[np.bool_]:
+        wrong: NDArray[np.bool_] = self.rows["truth"] != self.rows["predicted"]
+        return wrong
+
+
+def joined(parts: Sequence[Outcomes]) -> Outcomes:
+    columns: dict[str, int] = {}
+    renumbered = [np.zeros(0, OUTCOME)]
+    for part in parts:
+        places = np.array([*(columns.setdefault(name, len(columns)) for name in part.classes), -1])
+        rows = part.rows.copy()
+        rows["truth"], rows["predicted"] = places[rows["truth"]], places[rows["predicted"]]
+        renumbered.append(rows)
+    return Outcomes(list(columns), np.concatenate(renumbered))

@@ -1,0 +1,81 @@
+"""Drives the production engine with events written as dictionaries."""
+
+import gzip
+import json
+
+from stream_nb.engine.decode import Decoder
+from stream_nb.engine.engine import Engine
+from stream_nb.model.model import Model
+from stream_nb.records import Record
+from stream_nb.scoring.tally import Tally
+from stream_nb.settings.loading import validate_settings
+from tests.support.data import public_data
+
+TEXTBOOK = {"smoothing": "laplace", "calibrate": False}
+
+
+class Stream:
+    """`Stream(model={"half_life": 5}).send(event, ...)` returns the predictions."""
+
+    def __init__(self, start_from=None, **sections):
+        self.engine = Engine(start_from or Model(validate_settings(sections)))
+        self.model = self.engine.model
+        self.decoder = Decoder(self.model.settings)
+        self.tally = Tally()
+        self.results = []
+        self.rejections = []
+        self._sent = 0
+
+    def send(self, *events, batch=5000, partition=0, **options):
+        values = [it if isinstance(it, bytes) else json.dumps(it).encode() for it in events]
+        records = [Record(value, "log", self._sent + n) for n, value in enumerate(values, 1)]
+        self._sent += len(records)
+        predictions = []
+        for start in range(0, len(records), batch):
+            decoded, rejections = self.decoder.decode(records[start : start + batch])
+            result = self.engine.process(decoded, partition, **options)
+            self.results.append(result)
+            self.rejections += rejections + result.rejections
+            self.tally.add(result.outcomes)
+            predictions += result.predictions.objects(range(len(result.predictions)))
+        return predictions
+
+    def learn(self, features, label, times=1):
+        self.send(*[{"features": features, "label": label}] * times)
+        return self
+
+    def predict(self, features):
+        return self.send({"features": features})[0]
+
+    def probabilities(self, features):
+        return self.predict(features)["probabilities"]
+
+
+def counts(model):
+    """Every count of a model by name, in today's units, however its rows are numbered."""
+    model.fit()
+    classes, scale = model.classes.names, model.clock.scale
+    found = {("labels", it): int(n) for it, n in zip(classes, model.classes.labels, strict=True)}
+    found |= {
+        ("weight", it): n * scale for it, n in zip(classes, model.classes.weights, strict=True)
+    }
+    for table in model.keyed.values():
+        for row, column in zip(*table.counts.nonzero(), strict=True):
+            key = (*model.fields.names[table.rows["field"][row]], int(table.rows["key"][row]))
+            found[*key, classes[column]] = table.counts[row, column] * scale
+        for kind, sums in (("total", table.totals), ("mass", table.mass)):
+            for field, column in zip(*sums.nonzero(), strict=True):
+                found[*model.fields.names[field], kind, classes[column]] = (
+                    sums[field, column] * scale
+                )
+    sums = model.moments.sums[..., 0]
+    for field, column, power in zip(*sums.nonzero(), strict=True):
+        found[*model.fields.names[field], power, classes[column]] = (
+            sums[field, column, power] * scale
+        )
+    return {key: float(value) for key, value in found.items() if value}
+
+
+def public_stream(name):
+    with gzip.open(public_data(f"streams/{name}.jsonl.gz")) as lines:
+        return [json.loads(line) for line in lines]
