@@ -7,7 +7,7 @@ CLIENT_ID = "stream-nb"
 # A record of 16 MiB and its framing, so that a topic's own limit decides.
 MAX_REQUEST_BYTES = 17 * 2**20
 BATCH_BYTES = 2**17
-RETRY_BACKOFF_MS = 10
+RETRY_BACKOFF_MS = 5
 RECONNECT_BACKOFF_MAX_MS = 1000
 # How soon added partitions are noticed.
 METADATA_AGE_MS = 3000

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 POM = Path(__file__).with_name("kafka-pom.xml")
@@ -21,6 +21,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stre
 JVM_FLAGS = [
     "-Xmx768m",
     "-XX:+UseSerialGC",
+    "-Xmn32m",  # Short pauses, since latency is measured on this broker.
     "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
@@ -147,6 +148,15 @@ class LocalKafka:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(30)
         self.kill()
+
+    @contextmanager
+    def frozen(self):
+        """The node keeps its connections open and answers nothing."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def kill(self):
         if self._process:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
 
+import confluent_kafka.admin
 from confluent_kafka import (
     IsolationLevel,
     KafkaError,
@@ -12,7 +13,6 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka import admin as requests
 
 from stream_nb.broker import tuning
 from stream_nb.broker.cluster import EARLIEST, LATEST, Cluster, NotYet, names, patiently
@@ -24,6 +24,8 @@ from stream_nb.broker.interface import Member, Offsets, Partition, Reader, Sende
 from stream_nb.broker.probe import diagnose
 from stream_nb.errors import StreamNBError
 from stream_nb.settings.kafka import KafkaSettings
+
+requests: Any = confluent_kafka.admin  # It does not declare its exports to type checkers.
 
 _CATCHING_UP = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
@@ -95,7 +97,7 @@ class ConfluentBroker(Cluster):
         return {name: entry.value for name, entry in entries.items() if entry.value is not None}
 
     def _list_offsets(self, partitions: Collection[Partition], when: int) -> Offsets:
-        specs: Any = requests.OffsetSpec
+        specs = requests.OffsetSpec
         named = {EARLIEST: specs.earliest(), LATEST: specs.latest()}
         spec = named.get(when) or specs.for_timestamp(when)
         request = {TopicPartition(*place): spec for place in partitions}

@@ -99,6 +99,10 @@ class _Consumer:
                 if place in positions:
                     positions[place] = offset + 1
                     kind, millis = message.timestamp()
+                    try:
+                        headers = message.headers() or ()
+                    except (UnicodeDecodeError, SystemError):  # A name that is not UTF-8.
+                        headers = ()
                     records.append(
                         Record(
                             message.value() or b"",
@@ -107,7 +111,7 @@ class _Consumer:
                             number,
                             millis / 1000 if kind and millis >= 0 else None,
                             message.key(),
-                            message.headers() or (),
+                            headers,
                         )
                     )
             elif error.code() == KafkaError._PARTITION_EOF:
@@ -115,7 +119,10 @@ class _Consumer:
                     positions[place] = max(positions[place], offset)
             elif error.code() not in _PASSING:
                 if self._positions:
-                    self._read_from(self._positions)  # This batch's records were not handed over.
+                    self._read_from(self._positions)  # This batch's records are not handed over.
+                # Errors outlive an assignment. If this one still holds, it will come again.
+                if error.code() == KafkaError._AUTO_OFFSET_RESET and offset != positions.get(place):
+                    return []
                 what = f"{topic}[{number}]@{positions[place]}" if place in positions else topic
                 raise translate(f"read {what or f'as group {self._settings.group}'}", error)
         self._positions = positions

@@ -84,7 +84,8 @@ class _Producer:
             left = self._producer.flush(self._seconds)
         self._raise_failure()
         if left:
-            raise Unavailable(f"cannot write to Kafka: no answer in {self._seconds:.0f} s")
+            topics = ", ".join(sorted(self._known))
+            raise Unavailable(f"cannot write to {topics}: no answer in {self._seconds:.0f} s")
 
     def _raise_failure(self) -> None:
         with suppress(KafkaException):
@@ -124,9 +125,15 @@ class ConfluentTransactor(_Producer):
         positions = [TopicPartition(*place, offset) for place, offset in offsets.items()]
         with translated("commit"):
             self._producer.begin_transaction()
-            self._produce(records)
-            self._flush()
+            # The broker may still be ending the last transaction. The client retries this request
+            # after retry.backoff.ms, but a first record's only after a fixed 20 ms.
             self._producer.send_offsets_to_transaction(positions, lease.token, self._seconds)
+            try:
+                self._produce(records)
+                self._flush()
+            except Unavailable:
+                self._raise_cause()
+                raise
             self._producer.commit_transaction(self._seconds)
         self._unfinished = False
 
@@ -136,3 +143,14 @@ class ConfluentTransactor(_Producer):
             with suppress(KafkaException):
                 self._producer.abort_transaction(tuning.CLOSE_SECONDS)
         super().close()
+
+    def _raise_cause(self) -> None:
+        """A failed transaction's records only say "purged". Its next call gives the reason."""
+        try:
+            self._producer.begin_transaction()
+        except KafkaException as error:
+            cause = error.args[0]
+            if cause.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise translate(f"commit ({cause.str()})", cause) from error
+            if cause.txn_requires_abort() or cause.fatal():
+                raise

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka import errors as kafka_errors
@@ -36,7 +36,7 @@ def code_of(error: BaseException) -> int | None:
     # The producer wraps a broker's error, once it has made the transaction fail.
     for cause in (error, *error.args):
         if isinstance(cause, kafka_errors.BrokerResponseError):
-            return cause.errno
+            return cast("int | None", cause.errno)
     return None
 
 
@@ -105,6 +105,7 @@ def _bootstrap(client: Any, settings: KafkaSettings, timeout_ms: float) -> None:
     def watched(*arguments: Any, **keywords: Any) -> Any:
         connection = connect(*arguments, **keywords)
         connection.close_future.add_errback(failures.append)
+        _keep_last_words(connection)
         return connection
 
     manager.get_connection = watched
@@ -122,6 +123,23 @@ def _bootstrap(client: Any, settings: KafkaSettings, timeout_ms: float) -> None:
     del manager.get_connection
     if not done.succeeded():
         raise unreachable(settings)
+
+
+def _keep_last_words(connection: Any) -> None:
+    """A broker refuses a login and hangs up. The client drops what arrives with the hang-up."""
+    attach = connection.connection_made
+
+    def connection_made(transport: Any) -> None:
+        receive = transport._sock_recv
+
+        def data_first() -> tuple[bytes, Exception | None]:
+            data, error = receive()
+            return data, None if data else error
+
+        transport._sock_recv = data_first
+        attach(transport)
+
+    connection.connection_made = connection_made
 
 
 def _common(settings: KafkaSettings) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from stream_nb.broker import tuning
 from stream_nb.broker.faults import OFFSET_OUT_OF_RANGE, Silence, close_in_time, fault
 from stream_nb.broker.interface import Lease, Offsets, Partition
 from stream_nb.broker.kafka_python.connection import open_client, translated
+from stream_nb.broker.kafka_python.headers import tolerate_any_header_name
 from stream_nb.errors import StreamNBError
 from stream_nb.records import Record
 from stream_nb.settings.kafka import KafkaSettings
@@ -29,6 +30,7 @@ _TOPIC_DENIED = kafka_errors.TopicAuthorizationFailedError.errno
 
 class _Consumer:
     def __init__(self, settings: KafkaSettings, **particular: Any) -> None:
+        tolerate_any_header_name()
         self._consumer = open_client(
             KafkaConsumer,
             settings,
@@ -88,7 +90,7 @@ class _Consumer:
             raise fault(f"read {topic}[{number}]", OFFSET_OUT_OF_RANGE, "") from None
         except kafka_errors.TopicAuthorizationFailedError as error:
             raise fault(f"read {', '.join(error.args[0])}", _TOPIC_DENIED, "") from None
-        if self._started:
+        if self._started and (not batches or self._fetches_ahead()):
             self._consumer._manager.call_soon(self._fetch)
         return [
             Record(
@@ -103,6 +105,9 @@ class _Consumer:
             for (topic, number), batch in batches.items()
             for record in batch
         ]
+
+    def _fetches_ahead(self) -> bool:
+        return True
 
     async def _fetch(self) -> None:
         # A fetch leaves out partitions with records in hand. If the others are idle, the broker
@@ -199,6 +204,10 @@ class KafkaPythonMember(_Consumer):
     def ends(self) -> Offsets:
         states = self._started.items()
         return {place: state.highwater for place, state in states if state.highwater is not None}
+
+    def _fetches_ahead(self) -> bool:
+        # Once caught up, an early fetch brings a few records and makes the rest wait a commit more.
+        return any(end > self._started[p].position.offset for p, end in self.ends().items())
 
     def _end_lease(self) -> None:
         self.pause(list(self._started))

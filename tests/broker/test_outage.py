@@ -1,0 +1,126 @@
+"""A broker that freezes, dies and comes back. Both clients go through each outage together."""
+
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from stream_nb.broker import connect
+from stream_nb.broker.interface import Outgoing
+from stream_nb.errors import Unavailable
+from stream_nb.settings.kafka import KafkaSettings
+from tests.support.kafka import free_ports
+from tests.support.kafka_clients import Clients, join, until, values
+
+
+class Working(Clients):
+    """A member, a reader and a transactor that have committed once."""
+
+    def __init__(self, address, client):
+        name = f"test-{uuid.uuid4().hex[:10]}"
+        topics = {"input": f"{name}-in", "output": f"{name}-out"}
+        super().__init__(
+            KafkaSettings(
+                bootstrap_servers=address,
+                client=client,
+                group=name,
+                session_timeout_ms=3000,
+                **topics,
+            )
+        )
+        self.create()
+        self.send(self.events, [b"event"])
+        self.place = (self.events, 0)
+        self.consumer, self.producer = self.member(), self.transactor()
+        self.follower = self.reader({(self.output, 0): 0})
+        self.lease = join(self.consumer)
+        self.commit(b"before")
+
+    def commit(self, value):
+        self.producer.commit([Outgoing(self.output, value)], {self.place: 0}, self.lease)
+
+    def resume(self):
+        """As a worker does: whatever lease there is now, and a new producer after any error."""
+        with suppress(Unavailable):
+            self.lease, _ = self.consumer.poll(0.1, 10)
+            if self.lease:
+                self.consumer.start({self.place: 0})
+                if values(self.consumer.poll(1, 10)[1]) == [b"event"]:
+                    self.producer = self.transactor()
+                    self.commit(b"after")
+                    return True
+        return False
+
+    def follow_to_the_end(self):
+        with suppress(Unavailable):
+            return b"after" in values(self.follower.poll(0.1, 10))
+
+
+@pytest.fixture
+def both(own_kafka):
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(Working(own_kafka.address, client))
+            for client in ("kafka-python", "confluent")
+        ]
+
+
+def all_unavailable(calls):
+    with ThreadPoolExecutor(len(calls)) as pool:
+        errors = [future.exception(60) for future in [pool.submit(call) for call in calls]]
+    assert [type(error) for error in errors] == [Unavailable] * len(calls), errors
+
+
+def poll_on(consumer):
+    return lambda: until(lambda: consumer.poll(0.1, 10) is None)
+
+
+def test_nothing_listens(client):
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    broker = connect(KafkaSettings(bootstrap_servers=address, client=client))
+    calls = [broker.reader, broker.sender, lambda: broker.partition_counts(["events"])]
+    for call in [*calls, lambda: broker.member(["events"]), lambda: broker.transactor("id")]:
+        with pytest.raises(Unavailable, match=f"{address}.*refused"):
+            call()
+    broker.close()
+
+
+def test_no_call_hangs_on_a_frozen_broker(own_kafka, both):
+    def calls(work):
+        def end_transaction():
+            try:
+                work.producer.commit([], {work.place: 1}, work.lease)
+            finally:
+                work.producer.close()
+
+        def read_offsets():
+            try:
+                work.consumer.committed([work.place])
+            finally:
+                work.consumer.close()
+
+        return [end_transaction, read_offsets, lambda: work.broker.end_offsets([work.place])]
+
+    with own_kafka.frozen():
+        all_unavailable([call for work in both for call in calls(work)])
+
+
+def test_a_lost_broker_is_reported_and_the_same_clients_go_on_when_it_is_back(own_kafka, both):
+    own_kafka.kill()
+    try:
+        all_unavailable(
+            [poll_on(work.consumer) for work in both]
+            + [poll_on(work.follower) for work in both]
+            + [lambda work=work: work.commit(b"lost") for work in both]
+            + [lambda work=work: work.broker.partition_counts([work.events]) for work in both]
+        )
+        for work in both:
+            work.producer.close()
+    finally:
+        own_kafka.start()
+
+    for work in both:
+        until(work.resume)
+        assert values(work.read(work.output)) == [b"before", b"after"]
+        until(work.follow_to_the_end)

@@ -1,0 +1,86 @@
+"""Drives the broker interface in tests, and closes whatever was opened."""
+
+import time
+from contextlib import ExitStack
+
+from stream_nb.broker import connect
+from stream_nb.broker.interface import Outgoing
+
+
+def until(attempt, seconds=30):
+    """The first true result."""
+    deadline = time.monotonic() + seconds
+    while not (result := attempt()):
+        assert time.monotonic() < deadline, "the awaited state never came"
+        time.sleep(0.005)
+    return result
+
+
+def join(member, after=None):
+    def new_lease():
+        lease, _ = member.poll(0.05, 100)
+        return lease if lease and (after is None or lease.serial != after.serial) else None
+
+    return until(new_lease)
+
+
+def take(member, count, max_records=100):
+    records = []
+
+    def enough():
+        records.extend(member.poll(0.05, max_records)[1])
+        return len(records) >= count
+
+    until(enough)
+    return records
+
+
+def values(records):
+    return [record.value for record in records]
+
+
+class Clients(ExitStack):
+    def __init__(self, settings):
+        super().__init__()
+        self.settings = settings
+        self.events, self.output = settings.input[0], settings.output
+        self.broker = self.keep(connect(settings))
+
+    def keep(self, client):
+        self.callback(client.close)
+        return client
+
+    def create(self, *topics, partitions=1, config=None):
+        for topic in topics or (self.events, self.output):
+            self.broker.create_topic(topic, partitions, config or {})
+
+    def member(self, *topics):
+        return self.keep(self.broker.member(topics or [self.events]))
+
+    def reader(self, offsets):
+        reader = self.keep(self.broker.reader())
+        reader.assign(offsets)
+        return reader
+
+    def transactor(self, name="a"):
+        return self.keep(self.broker.transactor(f"{self.settings.group}-{name}"))
+
+    def sender(self):
+        return self.keep(self.broker.sender())
+
+    def send(self, topic, payloads, partition=0):
+        self.sender().send([Outgoing(topic, value, partition=partition) for value in payloads])
+
+    def read(self, topic):
+        """Every committed record, once all transactions on the topic have ended."""
+        places = [(topic, number) for number in range(self.broker.partition_counts([topic])[topic])]
+        ends = self.broker.end_offsets(places)
+        reader = self.reader(self.broker.first_offsets(places))
+        records = []
+
+        def at_end():
+            records.extend(reader.poll(0.05, 1000))
+            return all(reader.positions()[place] >= end for place, end in ends.items())
+
+        until(at_end)
+        return records
