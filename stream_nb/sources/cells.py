@@ -17,6 +17,7 @@ _PLAIN = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(\.\d*)?|(\.\d+))([eE][+-]?\d+)?", r
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?:([, '’])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})(?:\.\d*)?", re.ASCII
 )
+_ACCOUNTING = re.compile(r"^\(([\d., ]+)\)$|^([\d., ]+)-$")  # (17) and 17- are negative
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _WITH_UNIT = re.compile(r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(?: ?[$€£¥%]| [^\W\d]{1,4})")
 _MAX_NUMBER_LENGTH = 64
@@ -127,7 +128,8 @@ class Numbers:
     def __call__(self, text: str) -> object:
         if self._trust_points and (value := plain_number(text)) is not None:
             return value
-        readings = {written_number(text, mark) for mark in self._decimal or ".,"} - {None}
+        signed = _ACCOUNTING.sub(r"-\1\2", text)
+        readings = {written_number(signed, mark) for mark in self._decimal or ".,"} - {None}
         if len(readings) > 1:
             raise AmbiguousCell(
                 f"{quoted(text)} may have a decimal mark or a thousands mark; "

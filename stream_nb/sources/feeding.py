@@ -1,4 +1,4 @@
-"""Sends a log to the input topic, keyed by id, so that an event and its label meet in a partition."""
+"""Sends a log to the input topic, keyed by id, so that an event and its label stay together."""
 
 import time
 from collections.abc import Iterable, Iterator

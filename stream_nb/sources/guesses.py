@@ -57,8 +57,8 @@ def likely_label(fields: Mapping[str, Values], max_classes: int) -> tuple[str | 
                     return name, exact
     few = [name for name, (count, size) in classes.items() if 1 < count <= max(2, size / 2)]
     ends = [name for name in (*list(fields)[-1:], *list(fields)[:1]) if name in few]
-    ranked = ends or sorted(reversed(few), key=lambda name: classes[name][0])
-    return (ranked[0] if ranked else None), False
+    fewest = min(reversed(few), key=lambda name: classes[name][0], default=None)
+    return (ends[0] if ends else fewest), False
 
 
 def likely_id(fields: Mapping[str, Values], size: int) -> str | None:
@@ -95,14 +95,14 @@ def holds_dates(known: Values, time_format: str | None = None) -> bool:
 
 
 def missing_markers(features: Mapping[str, Values]) -> list[str]:
-    found = set[str]()
+    found, meant = set[str](), set[str]()
     for values in features.values():
         if _repeats_short_values(known := present(values)):
             distinct = set(known)
             if all(len(str(value)) == 2 for value in distinct):
-                distinct.discard("NA")  # among such codes, it is Namibia or North America
+                meant |= distinct  # among such codes, NA is Namibia or North America
             found |= distinct.intersection(_MISSING_MARKERS)
-    return [marker for marker in _MISSING_MARKERS if marker in found]
+    return [marker for marker in _MISSING_MARKERS if marker in found - meant]
 
 
 def guess_feature(name: str, values: Values, labels: Values) -> Guess:

@@ -60,8 +60,8 @@ def find_layout(file: File, reading: Reading) -> Layout:
     first = 0 if source.skip_lines is not None else _first_row(rows, trial.width, label)
     line, cells = rows[first]
     if source.skip_lines is None:
-        skipped = line - 1
-        if first:
+        above, skipped = file.head.splitlines()[skipped : line - 1], line - 1
+        if any(text.strip(b" \t,;|\xef\xbb\xbf") for text in above):
             reading.found["skip_lines"] = skipped
             reading.warn(
                 f"{file.name}: took everything above line {line} for a title; "
@@ -99,8 +99,9 @@ def _best_quoting(file: File, separator: str, source: SourceSettings, skipped: i
     if best.faults and b'\\"' in file.head:
         trials.append(_try(file, Dialect(separator, "backslash"), skipped))
     # Many writers of tab-separated files never quote. One that does leaves no quote on its own.
-    elif separator == "\t" and (opened := len(_OPENING_QUOTE.findall(file.head))):
-        if 4 * (best.broken + len(_LONE_QUOTE.findall(file.head))) >= opened:
+    elif separator == "\t":
+        odd = best.broken + len(_LONE_QUOTE.findall(file.head))
+        if 0 < len(_OPENING_QUOTE.findall(file.head)) <= 4 * odd:
             trials.insert(0, _try(file, Dialect(separator, "none"), skipped))
     return min(trials, key=lambda trial: trial.faults)
 

@@ -1,0 +1,45 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from stream_nb.settings.loading import validate_settings
+from stream_nb.sources import open_log
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def read():
+    """Reads a whole log. Keywords are sections of the settings."""
+
+    def read(*names, need_label=False, **sections):
+        log = open_log(list(map(str, names)), validate_settings(sections), need_label=need_label)
+        batches = list(log.batches())
+        records = [record for batch in batches for record in batch.records]
+        return SimpleNamespace(
+            log=log,
+            records=records,
+            events=[_parsed(record.value) for record in records],
+            lines=[record.offset for record in records],
+            rejections=[rejection for batch in batches for rejection in batch.rejections],
+            warnings="\n".join(log.warnings),
+        )
+
+    return read
+
+
+def _parsed(value):
+    try:
+        return json.loads(value)
+    except ValueError:
+        return value

@@ -1,0 +1,129 @@
+import json
+import random
+import tomllib
+
+import pytest
+
+from stream_nb.engine.decode import Decoder
+from stream_nb.errors import InputError
+from stream_nb.settings.loading import validate_settings
+from stream_nb.sources import open_log
+from stream_nb.sources.draft import draft_config
+from tests.support.cli import stream_nb
+
+
+def draft(path, **sections):
+    """The drafted config and its warnings, once the config has been shown to read the whole log."""
+    text, warnings = draft_config([str(path)], validate_settings(sections))
+    config = tomllib.loads(text)
+    settings = validate_settings(config)
+    batches = list(open_log([str(path)], settings, need_label=True).batches())
+    events, rejections = Decoder(settings).decode(r for batch in batches for r in batch.records)
+    assert rejections == []
+    assert len({event.label for event in events} - {None}) == 2
+    return config, "\n".join(warnings)
+
+
+def types(config):
+    return {name: feature["type"] for name, feature in config.get("features", {}).items()}
+
+
+def orders():
+    chance = random.Random(0)
+    rows = ["Export", "Order ID;Created At;Note;Land;ZIP;Amount;Token;Row;Refund;Is Fraud;Risk"]
+    for n in range(200):
+        fraud = chance.random() < 0.3
+        cells = (
+            f"o{n}",
+            f"{28 - n // 10}/01/2024",
+            f"please send {n} of these",
+            chance.choice(["Peru", "Togo", "?"]),
+            chance.choice(["01234", "90210"]),
+            f"{chance.randrange(900)},5",
+            f"{chance.getrandbits(64):x}z",
+            n,
+            chance.randrange(50) if fraud else "",
+            "yes" if fraud else "no",
+            f"{fraud + chance.random():.4f}".replace(".", ","),
+        )
+        rows.append(";".join(map(str, cells)))
+    return "\n".join(rows)
+
+
+def test_an_unseen_table(write):
+    path = write("orders.csv", orders())
+    config, warnings = draft(path)
+    assert config["events"] == {"label": "Is Fraud", "time": "Created At", "id": "Order ID"}
+    assert config["source"] == {"skip_lines": 1, "missing": ["?"], "time_format": "day-first"}
+    assert types(config) == {
+        "Note": "text",
+        "Land": "category",
+        "ZIP": "category",
+        **dict.fromkeys(("Token", "Row", "Refund", "Risk"), "ignore"),
+    }
+    for words in ('"Token" is unique', '"Row" is unique', '"Refund" gives', '"Risk" gives'):
+        assert words in warnings
+    assert "Note" not in warnings
+
+
+def test_odd_names_stay_valid_toml(write):
+    names = ["a.b", 'say "x"', "back\\slash", "new\nline", "]\x7f\x1b", "名前", "*", "time", "id"]
+    rows = [dict.fromkeys(names, "ab"[n % 3 % 2]) | {"y": n % 2} for n in range(40)]
+    config, _ = draft(write("odd\n.jsonl", "\n".join(map(json.dumps, rows))))
+    assert config["events"] == {"label": "y", "time": "", "id": ""}
+    assert set(types(config)) == set(names) - {"*"}
+
+
+def test_json_with_a_features_object_and_late_labels(write):
+    rows = []
+    for n in range(40):
+        rows.append({"id": n, "meta": {"ts": 1.7e9 + n}, "features": {"user": {"plan": "free"}}})
+        rows.append({"id": n, "verdict": n % 2 == 0})
+    config, _ = draft(write("log.jsonl", "\n".join(map(json.dumps, rows))))
+    assert config["events"] == {"label": "verdict", "time": "meta.ts", "id": "id"}
+    assert types(config) == {"user.plan": "category"}
+
+
+def test_a_table_sorted_by_label_and_without_a_header(write):
+    rows = [f"{n % 7},{n % 5}.5,{'up' if n < 12_000 else 'down'}" for n in range(15_000)]
+    config, warnings = draft(write("t.csv", "\n".join(rows)))
+    assert config["source"] == {"columns": ["column1", "column2", "column3"]}
+    assert config["events"] == {"label": "column3"}
+    assert "--label" in warnings
+
+
+def test_newest_first_is_put_in_time_order(write):
+    rows = "".join(f"2024-01-{day},{day % 3},{day % 2}\n" for day in range(28, 10, -1))
+    assert draft(write("t.csv", "date,x,class\n" + rows))[0]["source"] == {"order": "time"}
+
+
+def test_doubtful_dates_are_left_out_until_settled(write):
+    path = write("t.csv", "date,x,class\n01/02/2024,1,a\n01/03/2024,2,b\n")
+    config, warnings = draft(path)
+    assert "time" not in config["events"]
+    assert "source.time_format" in warnings
+    config, _ = draft(path, source={"time_format": "month-first"})
+    assert (config["events"]["time"], config["source"]) == ("date", {"time_format": "month-first"})
+
+
+def test_the_only_feature_is_never_ignored(write):
+    config, warnings = draft(write("t.csv", "word,label\n" + "hi,ham\nwin,spam\n" * 30))
+    assert types(config) == {"word": "category"}
+    assert "gives the label away" in warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("x,z\n0.1,0.2\n0.3,0.4\n", "--label"), ("x,label\n", "no events")]
+)
+def test_nothing_to_go_on(write, text, message):
+    with pytest.raises(InputError, match=message):
+        draft(write("t.csv", text))
+
+
+def test_the_command_writes_once(write, tmp_path):
+    path, output = write("orders.csv", orders()), tmp_path / "stream-nb.toml"
+    done = stream_nb("init", path, "--label", "land", "--output", output)
+    assert "stream-nb replay" in done.stderr
+    assert tomllib.loads(output.read_text())["events"]["label"] == "land"
+    assert "exists" in stream_nb("init", path, "--output", output, expect=2).stderr
+    assert tomllib.loads(output.read_text())["events"]["label"] == "land"
