@@ -1,0 +1,74 @@
+"""What a backtest found. The field names are those of `--json`, and so are kept for good.
+
+A ratio without support is None, never 0. With a holdout, the fields from `predictions` on
+describe the holdout alone.
+"""
+
+from dataclasses import dataclass
+
+from stream_nb.scoring.tally import Tally
+
+
+@dataclass(frozen=True)
+class ClassFigures:
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    support: int  # labels of this class
+
+
+@dataclass(frozen=True)
+class Baseline:
+    accuracy: float | None
+    classes: dict[str, ClassFigures]
+
+
+@dataclass(frozen=True)
+class ActionFigures:
+    count: int
+    share: float | None  # of the predictions that have a decision
+    cost_if_always: float | None  # the mean cost, had every event been given this action
+
+
+@dataclass(frozen=True)
+class DriftMark:
+    outcome: int  # how many scored labels came before it
+    time: float | None  # epoch seconds, where the log has times
+    place: str  # file and line
+    error_before: float
+    error_after: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    logs: list[str]
+    protocol: str  # in words
+    events: int  # usable ones, of every kind
+    bad_lines: int
+    bad_lines_by_reason: dict[str, int]
+    learned: int  # labels in the model at the end
+    holdout: int | None  # events
+
+    predictions: int
+    scored: int  # labels that were held against their prediction
+    accuracy: float | None
+    log_loss: float | None
+    calibration_error: float | None
+    classes: dict[str, ClassFigures]  # in sort order
+    confusion: dict[str, dict[str, int]]  # by true, then predicted class; zeros are left out
+    unpredicted: int  # scored labels whose event had no prediction: they count as wrong
+    baselines: dict[str, Baseline]  # "majority" and "last_label"
+    label_coverage: float | None  # scored labels for each prediction
+    label_delay: float | None  # mean seconds, over the labels that came apart from their event
+    cost: float | None  # the mean for each scored label, under the loss matrix
+    actions: dict[str, ActionFigures]  # empty without a loss matrix
+    drifts: list[DriftMark]
+    error_split: dict[str, float] | None  # for a stationary simulated stream
+    warnings: list[str]
+
+
+def class_figures(tally: Tally) -> dict[str, ClassFigures]:
+    return {
+        name: ClassFigures(it.precision, it.recall, it.f1, it.support)
+        for name, it in tally.classes.items()
+    }
