@@ -34,7 +34,7 @@ class Times:
     def read(self, text: str) -> datetime | float | None:
         try:
             return self._read(text) if len(text) <= 64 else None
-        except (ValueError, OverflowError, re.error):
+        except (ValueError, ArithmeticError, re.error):
             return None
 
     def _read(self, text: str) -> datetime | float | None:
@@ -95,7 +95,7 @@ def _spelt_out(text: str) -> datetime | None:
     )
     if first.tzinfo and re.search(r"(?:GMT|UTC)[+-]\d", text):
         first = second = parser.parse(re.sub("GMT|UTC", " ", text))  # it would flip the sign
-    return first if first == second else None
+    return first if first.isoformat() == second.isoformat() else None
 
 
 def _zone(name: str | None, offset: int | None) -> int | None:

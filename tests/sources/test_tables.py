@@ -134,7 +134,9 @@ def test_day_and_month_are_never_guessed(read, write):
     assert read(settled).events[1]["time"].startswith("2024-02-01")
 
 
-@pytest.mark.parametrize("cell", ["Lunch", "10:30", "May"])
+@pytest.mark.parametrize(
+    "cell", ["Lunch", "10:30", "May", "2 Jan 2024 10:00 +99:99", "2 Jan 1:" + "9" * 30]
+)
 def test_a_column_called_time_may_be_a_feature(read, write, cell):
     path = write("t.csv", f"time,label\n{cell},a\n")
     with pytest.raises(InputError, match=r'events\.time = ""'):
