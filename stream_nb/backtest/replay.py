@@ -1,0 +1,231 @@
+"""One backtest: a log goes through the engine under a protocol, and is summed up."""
+
+import gc
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_nb.backtest.baselines import Baselines
+from stream_nb.backtest.delays import fields_of
+from stream_nb.backtest.intake import Intake, Notes, Tell, counted
+from stream_nb.backtest.protocol import Protocol
+from stream_nb.backtest.schedule import Schedule, Scheduled
+from stream_nb.backtest.scorecard import Scorecard
+from stream_nb.backtest.summary import Summary, class_figures
+from stream_nb.backtest.withheld import process_withholding
+from stream_nb.engine.decode import Event
+from stream_nb.engine.engine import Engine, Result
+from stream_nb.engine.predictions import Predictions
+from stream_nb.errors import InputError, printable, quoted
+from stream_nb.model.model import Model
+from stream_nb.records import Record
+from stream_nb.scoring.tally import ratio
+from stream_nb.settings.base import seconds
+from stream_nb.sources.batch import BATCH_RECORDS
+from stream_nb.sources.columns import folded, listed
+
+
+def _ignore(*arguments: object) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Listeners:
+    tell: Tell = _ignore  # bad lines and warnings
+    progress: Callable[[int, float | None], None] = _ignore  # events so far, and the share done
+    predictions: Callable[[Predictions], None] = _ignore  # every batch
+    results: Callable[[Result], None] = _ignore  # the batches that count towards the figures
+    explain: bool = False  # whether `results` needs explanations
+
+
+def replay(
+    names: Sequence[str], model: Model, protocol: Protocol, listeners: Listeners | None = None
+) -> Summary:
+    """The model learns as it goes."""
+    with _rare_collections():
+        return _Replay(names, model, protocol, listeners or Listeners()).run()
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Batches make many objects and no cycles, so frequent collections would find nothing."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+class _Replay:
+    def __init__(
+        self, names: Sequence[str], model: Model, protocol: Protocol, listeners: Listeners
+    ) -> None:
+        self._names, self._model, self._protocol = names, model, protocol
+        self._listeners = listeners
+        self._settings = settings = model.settings
+        self._pretrained = model.learned > 0
+        self._notes = Notes(listeners.tell)
+        self._intake = Intake(
+            names,
+            settings,
+            self._notes,
+            need_label=not self._pretrained,
+            delay_column=protocol.delay_column,
+        )
+        self._engine = Engine(model)
+        self._memory = self._engine.ledger(0).memory
+        self._schedule = Schedule(protocol, settings) if protocol.moves_labels else None
+        if self._schedule:
+            # A moved label must find its event however late it is. `_warn` tells the difference.
+            self._memory.window = math.inf
+        self._baselines = Baselines(model.classes, self._memory)
+        self._scorecard = Scorecard(settings.decision)
+        self._first: Record | None = None
+        self._held_out: int | None = None
+        self._events = self._unmatched = self._past_window = 0
+
+    def run(self) -> Summary:
+        batches = self._read()
+        if self._protocol.holdout is None:
+            for events in batches:
+                self._take(events, learning=True, counts=True)
+            self._deliver_the_rest(learning=True, counts=True)
+        else:
+            with counted(batches) as (total, again):
+                self._check_usable(total)
+                self._held_out = self._protocol.held_out(total, self._pretrained)
+                self._run_holdout(again, total - self._held_out, total)
+        self._check_usable(self._events)
+        self._notes.sum_up()
+        self._check_labelled()
+        self._warn()
+        return self._summary()
+
+    def _read(self) -> Iterator[list[Event]]:
+        read, weight = 0, 1 if self._protocol.holdout is None else 0.5
+        for events in self._intake.batches():
+            self._first = self._first or events[0].record
+            yield events
+            read += len(events)
+            share = self._intake.log.progress
+            self._listeners.progress(read, share and share * weight)
+
+    def _run_holdout(self, batches: Iterable[list[Event]], boundary: int, total: int) -> None:
+        done = 0
+        for events in batches:
+            cut = max(boundary - done, 0)
+            if cut:
+                self._take(events[:cut], learning=True, counts=False)
+            if done <= boundary < done + len(events):
+                # Labels still on their way come too late to be learned, and are not the holdout's.
+                self._deliver_the_rest(learning=False, counts=False)
+            if cut < len(events):
+                self._take(events[cut:], learning=False, counts=True)
+            done += len(events)
+            self._listeners.progress(done, (1 + done / total) / 2)
+        self._deliver_the_rest(learning=False, counts=True)
+
+    def _take(self, events: list[Event], *, learning: bool, counts: bool) -> None:
+        self._events += len(events)
+        batch = self._schedule.take(events) if self._schedule else Scheduled(events, [], [])
+        self._process(batch, learning, counts)
+
+    def _deliver_the_rest(self, *, learning: bool, counts: bool) -> None:
+        while self._schedule and (batch := self._schedule.rest(BATCH_RECORDS)).events:
+            self._process(batch, learning, counts)
+
+    def _process(self, batch: Scheduled, learning: bool, counts: bool) -> None:
+        explain = counts and self._listeners.explain
+        if learning and any(batch.withheld):
+            result, learned = process_withholding(self._engine, batch, explain)
+        else:
+            result = self._engine.process(batch.events, learning=learning, explain=explain)
+            learned = np.full(len(result.outcomes), learning)
+        self._notes.reject(rejections := batch.rejections + result.rejections)
+        self._events -= len(rejections)
+        self._unmatched += result.unmatched_labels
+        if self._protocol.delay:
+            window = seconds(self._settings.labels.window)
+            self._past_window += int(np.count_nonzero(np.array(result.delays) > window))
+        guessed = self._baselines.follow(batch.events, result, learned)
+        self._listeners.predictions(result.predictions)
+        if counts:
+            self._scorecard.add(result, guessed)
+            self._listeners.results(result)
+
+    def _check_usable(self, events: int) -> None:
+        if not events:
+            self._notes.sum_up()
+            fault = "no line is a usable event" if self._notes.bad_lines else "the log is empty"
+            raise InputError(printable(f"{', '.join(self._names)}: {fault}"))
+
+    def _check_labelled(self) -> None:
+        if not len(self._model.classes) and self._first and not self._notes.bad_lines["bad_label"]:
+            raise InputError(
+                f"no event has a label {quoted(self._settings.events.label)}, so nothing can be "
+                f"learned; the fields at {printable(self._first.place)} are "
+                f"{listed(list(fields_of(self._first)))}; name the label with "
+                "--set events.label=FIELD, or predict with a saved model by --model"
+            )
+
+    def _warn(self) -> None:
+        warn, names = self._notes.warn, self._model.classes.names
+        if self._schedule and (delays := self._schedule.delays):
+            delays.check()
+            if delays.undelayed:
+                warn(f"{delays.undelayed:,} labels had no delay or no time, and came at once")
+        spellings = defaultdict(list)
+        for name in sorted(names):
+            spellings[folded(name).replace(" ", "")].append(name)
+        for alike in spellings.values():
+            if len(alike) > 1:
+                warn(
+                    f"the labels {listed(alike)} differ only in case or spaces, and are separate "
+                    "classes; join them in [events.rename_labels]"
+                )
+        costed = {name for costs in self._settings.decision.loss.values() for name in costs}
+        if unknown := sorted(costed - {*names}):
+            warn(f"decision.loss has costs for {listed(unknown)}, which no label names")
+        if self._past_window:
+            warn(
+                f"{self._past_window:,} labels came later than labels.window "
+                f"({self._settings.labels.window}); they count here, but a worker would lose them"
+            )
+        if unmatched := self._unmatched + self._memory.waiting:
+            warn(
+                f"{unmatched:,} labels met no event with their id, and were neither scored nor "
+                "learned; check events.id, or raise labels.window or labels.max_bytes"
+            )
+
+    def _summary(self) -> Summary:
+        card, tally = self._scorecard, self._scorecard.tally
+        return Summary(
+            logs=list(map(printable, self._names)),
+            protocol=self._protocol.in_words(self._held_out),
+            events=self._events,
+            bad_lines=self._notes.bad_lines.total(),
+            bad_lines_by_reason=dict(self._notes.bad_lines.most_common()),
+            learned=self._model.learned,
+            holdout=self._held_out,
+            predictions=card.predictions,
+            scored=tally.count,
+            accuracy=tally.accuracy,
+            log_loss=tally.log_loss,
+            calibration_error=tally.calibration_error,
+            classes=class_figures(tally),
+            confusion=card.confusion,
+            unpredicted=card.unpredicted,
+            baselines=card.baselines,
+            label_coverage=ratio(tally.count, card.predictions),
+            label_delay=card.label_delay,
+            cost=tally.mean_cost,
+            actions=card.actions,
+            drifts=card.drifts,
+            error_split=None,
+            warnings=self._notes.warnings,
+        )

@@ -1,0 +1,80 @@
+"""Thresholds on a summary's figures, such as `spam.precision>=0.99`."""
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from stream_nb.backtest.protocol import number
+from stream_nb.backtest.summary import Summary
+from stream_nb.errors import InputError, printable, quoted
+from stream_nb.sources.columns import listed
+
+_OVERALL = (
+    "accuracy",
+    "log_loss",
+    "calibration_error",
+    "cost",
+    "label_coverage",
+    "scored",
+    "bad_lines",
+)
+_BY_CLASS = ("precision", "recall", "f1", "support")
+_SHARES = ("accuracy", "calibration_error", "label_coverage", "precision", "recall", "f1", "share")
+_TESTS: dict[str, Callable[[float, float], bool]] = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    ">": operator.gt,
+    "<": operator.lt,
+}
+# Greedy, because a class may itself be called ">50K".
+_FORM = re.compile(r"(.+)(>=|<=|>|<)([^<>]+)", re.DOTALL)
+
+
+class Requirement(NamedTuple):
+    text: str
+    subject: str  # a class or an action; empty for an overall figure
+    figure: str
+    test: str
+    threshold: float
+
+    def fault(self, summary: Summary) -> str | None:
+        """Why it is not met. A figure without support meets nothing."""
+        known = summary.actions if self.figure == "share" else summary.classes
+        if self.subject and self.subject not in known:
+            kind = "action" if self.figure == "share" else "class"
+            found = f"no {kind} {quoted(self.subject)} among {listed(list(known)) or 'none'}"
+        elif (value := getattr(known.get(self.subject, summary), self.figure)) is None:
+            found = "the figure is absent, for want of support"
+        elif _TESTS[self.test](value, self.threshold):
+            return None
+        else:
+            found = f"it is {value:.6g}"
+        return f"{printable(self.text)}: {found}"
+
+
+def parse_requirement(text: str) -> Requirement:
+    """
+    >>> parse_requirement(">50K.recall >= 60%")[1:]
+    ('>50K', 'recall', '>=', 0.6)
+    """
+    match = _FORM.fullmatch(text)
+    threshold = number(match[3]) if match else None
+    if not match or threshold is None:
+        raise InputError(
+            f"--require {quoted(text)}: expected a figure, one of >= <= > <, and a number; "
+            "quote it for the shell, as in 'spam.precision>=0.99'"
+        )
+    subject, _, figure = match[1].strip().rpartition(".")
+    if figure not in ((*_BY_CLASS, "share") if subject else _OVERALL):
+        by_class = ", ".join(f"CLASS.{name}" for name in _BY_CLASS)
+        raise InputError(
+            f"--require {quoted(text)}: expected {', '.join(_OVERALL)}, {by_class} or ACTION.share"
+        )
+    if figure in _SHARES and not 0 <= threshold <= 1:
+        raise InputError(f"--require {quoted(text)}: {figure} is a share; write 0.99 or 99%")
+    return Requirement(text, subject, figure, match[2], threshold)
+
+
+def unmet(requirements: Sequence[Requirement], summary: Summary) -> list[str]:
+    return [fault for it in requirements if (fault := it.fault(summary))]

@@ -1,0 +1,79 @@
+"""Sums up the batches that count towards a backtest's figures."""
+
+from collections import Counter
+
+from stream_nb.backtest import baselines
+from stream_nb.backtest.summary import ActionFigures, Baseline, DriftMark, class_figures
+from stream_nb.engine.engine import Result
+from stream_nb.scoring.drift import DriftDetector
+from stream_nb.scoring.outcomes import Outcomes
+from stream_nb.scoring.tally import Tally, ratio
+from stream_nb.settings.model import DecisionSettings
+
+
+class Scorecard:
+    def __init__(self, decision: DecisionSettings) -> None:
+        self._loss = decision.loss
+        self._detector = DriftDetector()
+        self._baselines = {name: Tally() for name in baselines.NAMES}
+        self._actions: Counter[str] = Counter()
+        self._delay_sum, self._delay_count = 0.0, 0
+        self.tally = Tally()
+        self.predictions = 0
+        self.drifts: list[DriftMark] = []
+
+    def add(self, result: Result, guessed: dict[str, Outcomes]) -> None:
+        for drift in self._detector.watch(result.outcomes):
+            place = result.judged[drift.outcome - self.tally.count].record.place
+            self.drifts.append(
+                DriftMark(
+                    drift.outcome, drift.time or None, place, drift.error_before, drift.error_after
+                )
+            )
+        self.tally.add(result.outcomes)
+        for name, outcomes in guessed.items():
+            self._baselines[name].add(outcomes)
+        self.predictions += len(result.predictions)
+        self._delay_sum += sum(result.delays)
+        self._delay_count += len(result.delays)
+        if self._loss:
+            self._actions += result.predictions.count(slice(None))[1]
+
+    @property
+    def label_delay(self) -> float | None:
+        return ratio(self._delay_sum, self._delay_count) or None
+
+    @property
+    def confusion(self) -> dict[str, dict[str, int]]:
+        rows: dict[str, dict[str, int]] = {}
+        for (truth, predicted), count in self.tally.confusion.items():
+            rows.setdefault(truth, {}).update({} if predicted is None else {predicted: count})
+        return {truth: dict(sorted(rows[truth].items())) for truth in sorted(rows)}
+
+    @property
+    def unpredicted(self) -> int:
+        return sum(count for (_, guess), count in self.tally.confusion.items() if guess is None)
+
+    @property
+    def baselines(self) -> dict[str, Baseline]:
+        return {
+            name: Baseline(tally.accuracy, class_figures(tally))
+            for name, tally in self._baselines.items()
+        }
+
+    @property
+    def actions(self) -> dict[str, ActionFigures]:
+        counts = self._actions
+        return {
+            action: ActionFigures(
+                counts[action], ratio(counts[action], counts.total()), self._cost_if_always(action)
+            )
+            for action in sorted({*self._loss, *counts})
+        }
+
+    def _cost_if_always(self, action: str) -> float | None:
+        if action not in self._loss:
+            return None
+        costs, classes = self._loss[action], self.tally.classes
+        total = sum(costs.get(name, 0) * it.support for name, it in classes.items())
+        return ratio(total, self.tally.count)

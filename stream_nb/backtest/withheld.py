@@ -1,0 +1,49 @@
+"""Processes a batch in which some labels are scored, but not learned."""
+
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.backtest.schedule import Scheduled
+from stream_nb.engine.engine import Engine, Result
+from stream_nb.scoring.outcomes import Outcomes
+
+
+def process_withholding(
+    engine: Engine, batch: Scheduled, explain: bool
+) -> tuple[Result, NDArray[np.bool_]]:
+    """One result in the batch's order, and which of its outcomes were learned.
+
+    A withheld label changes nothing and is scored against what was served, so it can wait until
+    the rest of the batch is through.
+    """
+    given = [event for event, held in zip(batch.events, batch.withheld, strict=True) if not held]
+    withheld = list(compress(batch.events, batch.withheld))
+    first = engine.process(given, explain=explain)
+    second = engine.process(withheld, learning=False)
+
+    places = {id(event): place for place, event in enumerate(batch.events)}
+    judged = first.judged + second.judged
+    order = np.argsort([places[id(event)] for event in judged])
+    new_classes = second.served.shape[1] - first.served.shape[1]
+    served = np.concatenate([np.pad(first.served, ((0, 0), (0, new_classes))), second.served])
+    rows = np.concatenate([first.outcomes.rows, second.outcomes.rows])[order]
+    # The second pass saw only the clock at the batch's end.
+    late = order >= len(first.judged)
+    own_times = np.array([judged[place].time for place in order.tolist()], float)
+    rows["time"] = np.where(late & ~np.isnan(own_times), own_times, rows["time"])
+    merged = replace(
+        first,
+        outcomes=Outcomes(second.outcomes.classes, rows),
+        judged=[judged[place] for place in order.tolist()],
+        served=served[order],
+        choices=np.concatenate([first.choices, second.choices])[order],
+        rejections=first.rejections + second.rejections,
+        labels=first.labels + second.labels,
+        delays=first.delays + second.delays,
+        expired_events=first.expired_events + second.expired_events,
+        unmatched_labels=first.unmatched_labels + second.unmatched_labels,
+    )
+    return merged, ~late

@@ -1,0 +1,114 @@
+"""`stream-nb replay`: backtests one config on a log. Its protocol options serve `compare` too."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_nb.cli.options import Assignments, Config
+
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE...", help="Logs in any format, folders or kafka:TOPIC; - is standard input."
+    ),
+]
+Holdout = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N|N%", help="Stop learning for the last N events, and score only on those."
+    ),
+]
+LabelDelay = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N|DURATION|COLUMN",
+        help="Give each label N events late, a duration such as 15m late, or as a column says.",
+    ),
+]
+LabelShare = Annotated[
+    str | None,
+    typer.Option(metavar="SHARE", help="Learn only this share of the labels, and score on all."),
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="Chooses the labels for --label-share.")]
+Require = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="TEST", help="Exit 1 unless, say, 'spam.precision>=0.99'. May be repeated."
+    ),
+]
+SavedModel = Annotated[
+    Path | None, typer.Option("--model", metavar="FILE", help="Start from a saved model.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
+
+
+def command(
+    files: Files,
+    holdout: Holdout = None,
+    label_delay: LabelDelay = None,
+    label_share: LabelShare = None,
+    seed: Seed = 0,
+    require: Require = None,
+    json: Json = False,
+    predictions: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT.jsonl", help="Write a prediction for each event with features."),
+    ] = None,
+    model_file: SavedModel = None,
+    save_model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the model as it is at the end.")
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Backtest on a log: predict each event, then learn its label."""
+    from contextlib import ExitStack
+    from dataclasses import replace
+    from functools import partial
+
+    from stream_nb import modelfile
+    from stream_nb.backtest import display, outputs
+    from stream_nb.backtest.protocol import parse_protocol
+    from stream_nb.backtest.replay import Listeners, replay
+    from stream_nb.backtest.requirements import parse_requirement, unmet
+    from stream_nb.cli.progress import progress_bar
+
+    protocol = parse_protocol(holdout, label_delay, label_share, seed)
+    requirements = list(map(parse_requirement, require or ()))
+    written = {"--predictions": predictions}
+    outputs.check_outputs(written, [model_file])
+    # Going on from a model and saving it in its place is how a model is kept up to date.
+    outputs.check_outputs(written | {"--save-model": save_model}, [*files, config])
+    model = modelfile.configured_model(config, assignments or (), model_file)
+
+    with ExitStack() as stack:
+        listeners = Listeners(tell, stack.enter_context(progress_bar("Replaying")))
+        if predictions:
+            stream = stack.enter_context(outputs.replacing(predictions))
+            listeners = replace(listeners, predictions=partial(outputs.write_predictions, stream))
+        summary = replay(files, model, protocol, listeners)
+    if save_model:
+        modelfile.save(model, save_model)
+    show(display.as_json(summary) if json else display.as_text(summary))
+    fail_if(unmet(requirements, summary))
+
+
+def tell(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def show(result: bytes | str) -> None:
+    """JSON is UTF-8, whatever the locale. Text is escaped where the locale lacks a character."""
+    if isinstance(result, str):
+        result = f"{result}\n".encode(sys.stdout.encoding, "backslashreplace")
+    sys.stdout.buffer.write(result)
+    sys.stdout.flush()
+
+
+def fail_if(faults: list[str]) -> None:
+    for fault in faults:
+        tell(f"not met: {fault}")
+    if faults:
+        raise typer.Exit(1)
