@@ -1,0 +1,94 @@
+# A whole trial installation, on synthetic events:
+#
+#   docker compose -f deploy/compose.yaml up --build
+#
+# Grafana is then at http://localhost:3000. Nothing is secured, so ports stay on loopback.
+name: stream-nb
+
+x-stream-nb: &stream-nb
+  build:
+    context: ..
+    dockerfile: deploy/Dockerfile
+  environment:
+    STREAM_NB_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
+    STREAM_NB_METRICS__HOST: 0.0.0.0
+    STREAM_NB_DECISION__RULE: risk
+    STREAM_NB_DECISION__LOSS: "{pass = {c2 = 1}, block = {c1 = 3}, review = {c1 = 0.3, c2 = 0.3}}"
+    STREAM_NB_MODEL__HALF_LIFE: "5000"
+  init: true
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  kafka:
+    image: apache/kafka:4.3.1
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_LISTENERS: INTERNAL://:19092,HOST://:9092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: INTERNAL://kafka:19092,HOST://127.0.0.1:9092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INTERNAL:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
+      KAFKA_NUM_PARTITIONS: 4
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_LOG_RETENTION_HOURS: 6
+      KAFKA_LOG_ROLL_HOURS: 1
+    ports: ["127.0.0.1:9092:9092"]
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "localhost:19092", --list]
+      interval: 10s
+      timeout: 20s
+      retries: 12
+
+  worker:
+    <<: *stream-nb
+    deploy:
+      replicas: 2
+    depends_on:
+      kafka: {condition: service_healthy}
+    restart: on-failure:3
+    stop_grace_period: 45s
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:9464/readyz")
+      interval: 5s
+      timeout: 5s
+      start_period: 60s
+
+  # Labels come 1,000 events late, and the distribution changes every 60,000 events.
+  feed:
+    <<: *stream-nb
+    command:
+      - sh
+      - -c
+      - >-
+        stream-nb simulate --seed $$(date +%s) --events 10000000 --label-delay 1000 --drift 60000
+        | stream-nb feed - --rate 200
+    depends_on:
+      worker: {condition: service_healthy}
+
+  prometheus:
+    image: prom/prometheus:v3.13.1
+    volumes: ["./prometheus:/etc/prometheus:ro"]
+    ports: ["127.0.0.1:9090:9090"]
+
+  grafana:
+    image: grafana/grafana:13.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/stream-nb.json
+    volumes:
+      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+    ports: ["127.0.0.1:3000:3000"]
+    depends_on: [prometheus]

@@ -1,0 +1,425 @@
+# Run with: promtool test rules rules.test.yml
+# Series have one sample a minute. Each alert has a case named "fires" and one named "is quiet".
+rule_files: [recording.yml, alerts.yml]
+evaluation_interval: 1m
+group_eval_order:
+  [stream-nb-quality, stream-nb-flow, stream-nb-workers, stream-nb-input, stream-nb-model]
+
+tests:
+  - name: StreamNBWorkersAbsent fires for the group that vanished
+    interval: 1m
+    input_series:
+      - series: stream_nb_ready{job="g", instance="a"}
+        values: 1x5 stale
+      - series: stream_nb_ready{job="other", instance="b"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: StreamNBWorkersAbsent
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: g, severity: critical}
+            exp_annotations:
+              summary: No worker of g answers.
+              runbook: docs/runbook.md#streamnbworkersabsent
+
+  - name: StreamNBWorkersAbsent fires when no worker ever started
+    interval: 1m
+    input_series:
+      - series: up{job="g", instance="a"}
+        values: 0x10
+    alert_rule_test:
+      - alertname: StreamNBWorkersAbsent
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No worker of any group answers.
+              runbook: docs/runbook.md#streamnbworkersabsent
+
+  - name: StreamNBWorkersAbsent is quiet while one worker is left
+    interval: 1m
+    input_series:
+      - series: stream_nb_ready{job="g", instance="a"}
+        values: 1x5 stale
+      - series: stream_nb_ready{job="g", instance="b"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: StreamNBWorkersAbsent
+        eval_time: 15m
+        exp_alerts: []
+
+  - name: StreamNBWorkerDown fires for one of two
+    interval: 1m
+    input_series:
+      - series: up{job="g", instance="a"}
+        values: 0x10
+      - series: up{job="g", instance="b"}
+        values: 1x10
+      - series: stream_nb_ready{job="g", instance="b"}
+        values: 1x10
+    alert_rule_test:
+      - alertname: StreamNBWorkerDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: g, instance: a, severity: warning}
+            exp_annotations:
+              summary: Worker a does not answer. Others of its group do.
+              runbook: docs/runbook.md#streamnbworkerdown
+
+  - name: StreamNBWorkerDown is quiet for a restart, and for other programs
+    interval: 1m
+    input_series:
+      - series: up{job="g", instance="a"}
+        values: 1x3 0 0 1x5
+      - series: stream_nb_ready{job="g", instance="b"}
+        values: 1x10
+      - series: up{job="database", instance="c"}
+        values: 0x10
+    alert_rule_test:
+      - alertname: StreamNBWorkerDown
+        eval_time: 5m
+        exp_alerts: []
+
+  - name: StreamNBWorkerNotReady fires after ten minutes
+    interval: 1m
+    input_series:
+      - series: stream_nb_ready{job="g", instance="a"}
+        values: 0x15
+    alert_rule_test:
+      - alertname: StreamNBWorkerNotReady
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: g, instance: a, severity: critical}
+            exp_annotations:
+              summary: Worker a waits for Kafka, or is still restoring.
+              runbook: docs/runbook.md#streamnbworkernotready
+
+  - name: StreamNBWorkerNotReady is quiet for a short restore
+    interval: 1m
+    input_series:
+      - series: stream_nb_ready{job="g", instance="a"}
+        values: 1x7 0x7
+    alert_rule_test:
+      - alertname: StreamNBWorkerNotReady
+        eval_time: 12m
+        exp_alerts: []
+
+  - name: StreamNBStalled fires for the worker that stopped committing
+    interval: 1m
+    input_series:
+      - series: stream_nb_lag_records{job="g", instance="a"}
+        values: 40x20
+      - series: stream_nb_commit_duration_seconds_count{job="g", instance="a"}
+        values: 0+9x5 45x15
+      - series: stream_nb_lag_records{job="g", instance="b"}
+        values: 40x20
+      - series: stream_nb_commit_duration_seconds_count{job="g", instance="b"}
+        values: 0+9x20
+    alert_rule_test:
+      - alertname: StreamNBStalled
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: g, instance: a, severity: critical}
+            exp_annotations:
+              summary: Worker a has records to read and commits nothing.
+              runbook: docs/runbook.md#streamnbstalled
+
+  - name: StreamNBStalled is quiet when there is nothing to read
+    interval: 1m
+    input_series:
+      - series: stream_nb_lag_records{job="g", instance="a"}
+        values: 0x20
+      - series: stream_nb_commit_duration_seconds_count{job="g", instance="a"}
+        values: 45x20
+    alert_rule_test:
+      - alertname: StreamNBStalled
+        eval_time: 16m
+        exp_alerts: []
+
+  - name: StreamNBFallingBehind fires on the sum of two growing lags
+    interval: 1m
+    input_series:
+      - series: stream_nb_lag_records{job="g", instance="a"}
+        values: 6000+100x30
+      - series: stream_nb_lag_records{job="g", instance="b"}
+        values: 6000+100x30
+    alert_rule_test:
+      - alertname: StreamNBFallingBehind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: g, severity: warning}
+            exp_annotations:
+              summary: g is 16k records behind, and not catching up.
+              runbook: docs/runbook.md#streamnbfallingbehind
+
+  - name: StreamNBFallingBehind is quiet while a backlog shrinks
+    interval: 1m
+    input_series:
+      - series: stream_nb_lag_records{job="g", instance="a"}
+        values: 900000-10000x30
+    alert_rule_test:
+      - alertname: StreamNBFallingBehind
+        eval_time: 20m
+        exp_alerts: []
+
+  - name: StreamNBModelStale fires when following has stopped
+    interval: 1m
+    input_series:
+      - series: stream_nb_model_staleness_seconds{job="g", instance="a"}
+        values: 0+60x10
+    alert_rule_test:
+      - alertname: StreamNBModelStale
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: g, instance: a, severity: warning}
+            exp_annotations:
+              summary: Worker a lacks what the others learned lately.
+              runbook: docs/runbook.md#streamnbmodelstale
+
+  - name: StreamNBModelStale is quiet at a second or two
+    interval: 1m
+    input_series:
+      - series: stream_nb_model_staleness_seconds{job="g", instance="a"}
+        values: 2x10
+    alert_rule_test:
+      - alertname: StreamNBModelStale
+        eval_time: 8m
+        exp_alerts: []
+
+  - name: StreamNBDeadLetters fires on a single record
+    interval: 1m
+    input_series:
+      - series: stream_nb_dead_letters_total{job="g", instance="a", reason="not_json"}
+        values: 0x5 1x5
+      - series: stream_nb_dead_letters_total{job="g", instance="a", reason="bad_time"}
+        values: 0x10
+    alert_rule_test:
+      - alertname: StreamNBDeadLetters
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: g, reason: not_json, severity: warning}
+            exp_annotations:
+              summary: g has rejected records as not_json.
+              runbook: docs/runbook.md#streamnbdeadletters
+
+  - name: StreamNBDeadLetters is quiet for old ones, and across a restart
+    interval: 1m
+    input_series:
+      - series: stream_nb_dead_letters_total{job="g", instance="a", reason="not_json"}
+        values: 7x5 0x5
+    alert_rule_test:
+      - alertname: StreamNBDeadLetters
+        eval_time: 8m
+        exp_alerts: []
+
+  - name: StreamNBLabelsStopped fires while events go on
+    interval: 1m
+    input_series:
+      - series: stream_nb_events_total{job="g", instance="a", kind="unlabelled"}
+        values: 0+50x180
+      - series: stream_nb_events_total{job="g", instance="a", kind="label"}
+        values: 0+5x20 100x160
+    alert_rule_test:
+      - alertname: StreamNBLabelsStopped
+        eval_time: 150m
+        exp_alerts:
+          - exp_labels: {job: g, severity: warning}
+            exp_annotations:
+              summary: g gets events, but has had no label for two hours.
+              runbook: docs/runbook.md#streamnblabelsstopped
+
+  - name: StreamNBLabelsStopped is quiet without events, and for a group that never has labels
+    interval: 1m
+    input_series:
+      - series: stream_nb_events_total{job="g", instance="a", kind="unlabelled"}
+        values: 0+50x20 1000x160
+      - series: stream_nb_events_total{job="g", instance="a", kind="label"}
+        values: 0+5x20 100x160
+      - series: stream_nb_events_total{job="frozen", instance="b", kind="unlabelled"}
+        values: 0+50x180
+      - series: stream_nb_events_total{job="frozen", instance="b", kind="label"}
+        values: 0x180
+    alert_rule_test:
+      - alertname: StreamNBLabelsStopped
+        eval_time: 150m
+        exp_alerts: []
+
+  - name: StreamNBLabelsUnmatched fires on labels that pile up or expire
+    interval: 1m
+    input_series:
+      - series: stream_nb_events_total{job="g", instance="a", kind="label"}
+        values: 0+10x100
+      - series: stream_nb_waiting_labels{job="g", instance="a"}
+        values: 0+3x100
+      - series: stream_nb_unmatched_labels_total{job="g", instance="a"}
+        values: 0+2x100
+    alert_rule_test:
+      - alertname: StreamNBLabelsUnmatched
+        eval_time: 95m
+        exp_alerts:
+          - exp_labels: {job: g, severity: warning}
+            exp_annotations:
+              summary: 50% of the labels of g find no event.
+              runbook: docs/runbook.md#streamnblabelsunmatched
+
+  - name: StreamNBLabelsUnmatched is quiet for labels that are only early
+    interval: 1m
+    input_series:
+      - series: stream_nb_events_total{job="g", instance="a", kind="label"}
+        values: 0+10x100
+      - series: stream_nb_waiting_labels{job="g", instance="a"}
+        values: 400x100
+      - series: stream_nb_unmatched_labels_total{job="g", instance="a"}
+        values: 0x100
+    alert_rule_test:
+      - alertname: StreamNBLabelsUnmatched
+        eval_time: 95m
+        exp_alerts: []
+
+  - name: StreamNBLabelsMisrouted fires on the first
+    interval: 1m
+    input_series:
+      - series: stream_nb_labels_total{job="g", instance="a", result="misrouted"}
+        values: 0x5 1x5
+    alert_rule_test:
+      - alertname: StreamNBLabelsMisrouted
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: g, severity: warning}
+            exp_annotations:
+              summary: Labels of g reach another partition than their events.
+              runbook: docs/runbook.md#streamnblabelsmisrouted
+
+  - name: StreamNBLabelsMisrouted is quiet for early labels
+    interval: 1m
+    input_series:
+      - series: stream_nb_labels_total{job="g", instance="a", result="misrouted"}
+        values: 0x10
+      - series: stream_nb_labels_total{job="g", instance="a", result="early"}
+        values: 0+5x10
+    alert_rule_test:
+      - alertname: StreamNBLabelsMisrouted
+        eval_time: 8m
+        exp_alerts: []
+
+  - name: StreamNBPrecisionLow fires at 0.1 for workers at 1 of 1 and 0 of 9
+    interval: 1m
+    input_series:
+      - series: stream_nb_correct_predictions_total{job="g", instance="a", class="spam"}
+        values: 0+1x70
+      - series: stream_nb_scored_predictions_total{job="g", instance="a", class="spam"}
+        values: 0+1x70
+      - series: stream_nb_correct_predictions_total{job="g", instance="b", class="spam"}
+        values: 0x70
+      - series: stream_nb_scored_predictions_total{job="g", instance="b", class="spam"}
+        values: 0+9x70
+    alert_rule_test:
+      - alertname: StreamNBPrecisionLow
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {job: g, class: spam, severity: warning}
+            exp_annotations:
+              summary: Precision for spam was 10% over the last hour.
+              runbook: docs/runbook.md#streamnbprecisionlow
+
+  - name: StreamNBPrecisionLow is quiet for a good class, and for a bad one with little support
+    interval: 1m
+    input_series:
+      - series: stream_nb_correct_predictions_total{job="g", instance="a", class="ham"}
+        values: 0+9x70
+      - series: stream_nb_scored_predictions_total{job="g", instance="a", class="ham"}
+        values: 0+10x70
+      - series: stream_nb_correct_predictions_total{job="g", instance="a", class="rare"}
+        values: 0x70
+      - series: stream_nb_scored_predictions_total{job="g", instance="a", class="rare"}
+        values: 0+1x70
+    alert_rule_test:
+      - alertname: StreamNBPrecisionLow
+        eval_time: 65m
+        exp_alerts: []
+
+  - name: StreamNBRecallLow fires at 0.1 for workers at 1 of 1 and 0 of 9
+    interval: 1m
+    input_series:
+      - series: stream_nb_correct_predictions_total{job="g", instance="a", class="spam"}
+        values: 0+1x70
+      - series: stream_nb_scored_labels_total{job="g", instance="a", class="spam"}
+        values: 0+1x70
+      - series: stream_nb_correct_predictions_total{job="g", instance="b", class="spam"}
+        values: 0x70
+      - series: stream_nb_scored_labels_total{job="g", instance="b", class="spam"}
+        values: 0+9x70
+    alert_rule_test:
+      - alertname: StreamNBRecallLow
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {job: g, class: spam, severity: warning}
+            exp_annotations:
+              summary: Recall for spam was 10% over the last hour.
+              runbook: docs/runbook.md#streamnbrecalllow
+
+  - name: StreamNBRecallLow is quiet for a good class, and for a bad one with little support
+    interval: 1m
+    input_series:
+      - series: stream_nb_correct_predictions_total{job="g", instance="a", class="ham"}
+        values: 0+9x70
+      - series: stream_nb_scored_labels_total{job="g", instance="a", class="ham"}
+        values: 0+10x70
+      - series: stream_nb_correct_predictions_total{job="g", instance="a", class="rare"}
+        values: 0x70
+      - series: stream_nb_scored_labels_total{job="g", instance="a", class="rare"}
+        values: 0+1x70
+    alert_rule_test:
+      - alertname: StreamNBRecallLow
+        eval_time: 65m
+        exp_alerts: []
+
+  - name: StreamNBDrift fires on a detection
+    interval: 1m
+    input_series:
+      - series: stream_nb_drifts_total{job="g", instance="a"}
+        values: 0x5 1x5
+    alert_rule_test:
+      - alertname: StreamNBDrift
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: g, severity: info}
+            exp_annotations:
+              summary: The error rate of g has changed within the last hour.
+              runbook: docs/runbook.md#streamnbdrift
+
+  - name: StreamNBDrift is quiet an hour later
+    interval: 1m
+    input_series:
+      - series: stream_nb_drifts_total{job="g", instance="a"}
+        values: 0x5 1x70
+    alert_rule_test:
+      - alertname: StreamNBDrift
+        eval_time: 70m
+        exp_alerts: []
+
+  - name: StreamNBCapReached fires on pruning
+    interval: 1m
+    input_series:
+      - series: stream_nb_cap_hits_total{job="g", instance="a", part="vocabulary"}
+        values: 0x5 125000x5
+    alert_rule_test:
+      - alertname: StreamNBCapReached
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: g, part: vocabulary, severity: warning}
+            exp_annotations:
+              summary: g has reached its cap on vocabulary.
+              runbook: docs/runbook.md#streamnbcapreached
+
+  - name: StreamNBCapReached is quiet for texts cut short
+    interval: 1m
+    input_series:
+      - series: stream_nb_cap_hits_total{job="g", instance="a", part="tokens"}
+        values: 0+1x10
+      - series: stream_nb_cap_hits_total{job="g", instance="a", part="vocabulary"}
+        values: 0x10
+    alert_rule_test:
+      - alertname: StreamNBCapReached
+        eval_time: 8m
+        exp_alerts: []
