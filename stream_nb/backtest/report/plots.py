@@ -1,0 +1,79 @@
+"""Chooses what each chart shows, so that a few classes and many are both readable."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.backtest.report import charts
+from stream_nb.backtest.report.charts import FAINT, INK, PALETTE, Chart
+from stream_nb.backtest.report.findings import Findings
+from stream_nb.compiled import Array
+
+_WEAKEST = 4
+
+
+class Plots(NamedTuple):
+    window: int
+    colours: dict[str, str]  # of each class, where there are few enough to tell apart
+    weakest: dict[str, str]  # otherwise, of the classes whose curves stand out
+    average_precision: dict[str, float]
+    precision: Chart
+    recall: Chart
+    cost: Chart
+    curves: Chart
+    calibration: Chart
+    learning_error: Chart
+    learning_loss: Chart
+
+
+def draw(findings: Findings, drifts: list[int]) -> Plots:
+    """Needs at least one outcome."""
+    names, columns = list(findings.tally.classes), findings.model.classes.columns
+    colours = dict(zip(names, PALETTE, strict=False)) if len(names) <= len(PALETTE) else {}
+    rolling, time_at = findings.history.rolling(), findings.history.time_at
+
+    def by_class(title: str, values: Array) -> Chart:
+        lines = [(values[:, columns[name]], colour) for name, colour in colours.items()]
+        if lines:
+            return charts.over_time(title, rolling.ends, lines, drifts, time_at)
+        mean, low, high = np.transpose([_spread(point) for point in values])
+        lines = [(mean, PALETTE[0])]
+        return charts.over_time(title, rolling.ends, lines, drifts, time_at, band=(low, high))
+
+    curves = {name: it for name in names if (it := findings.curves.curve(columns[name]))}
+    average = {name: curve.average_precision for name, curve in curves.items()}
+    ranked = sorted(average, key=average.__getitem__)
+    weakest = {} if colours else dict(zip(ranked[:_WEAKEST], PALETTE, strict=False))
+    drawn = [(curves[name], (colours or weakest).get(name, FAINT)) for name in reversed(ranked)]
+
+    priced = bool(findings.tally.cost_count)
+    cost = [(rolling.cost if priced else rolling.error, INK)]
+    cost_title = "Mean cost" if priced else "Error rate"
+    counts, confidence, correct = findings.tally.reliability[:, findings.tally.reliability[0] > 0]
+    ends, error, loss = (
+        findings.training if findings.training.count else findings.learning
+    ).points()
+    return Plots(
+        window=rolling.window,
+        colours=colours,
+        weakest=weakest,
+        average_precision=average,
+        precision=by_class("Precision", rolling.precision),
+        recall=by_class("Recall", rolling.recall),
+        cost=charts.over_time(cost_title, rolling.ends, cost, drifts, time_at, shares=not priced),
+        curves=charts.precision_recall("Precision at each recall", drawn),
+        calibration=charts.reliability(
+            "Share that was right", counts, confidence / counts, correct / counts
+        ),
+        learning_error=charts.learning("Error rate as labels add up", ends, error, shares=True),
+        learning_loss=charts.learning("Log loss as labels add up", ends, loss, shares=False),
+    )
+
+
+def _spread(values: Array) -> tuple[float, float, float]:
+    """The mean and the quartiles, over the classes that have support."""
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return np.nan, np.nan, np.nan
+    low, high = np.quantile(known, [0.25, 0.75])
+    return known.mean(), low, high
