@@ -11,7 +11,7 @@ import msgspec
 
 from stream_nb.engine.decode import Decoder, Event
 from stream_nb.errors import InputError, printable
-from stream_nb.records import Rejection
+from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
 from stream_nb.settings.model import FeatureSettings, FeatureType
 from stream_nb.sources import open_log
@@ -69,6 +69,7 @@ class Intake:
 
     def batches(self) -> Iterator[list[Event]]:
         for batch in self.log.batches():
+            _mend_file_names(batch.records)
             events, rejections = self._decoder.decode(batch.records)
             self._pass_on_warnings()
             self._notes.reject(batch.rejections + rejections)
@@ -79,6 +80,13 @@ class Intake:
     def _pass_on_warnings(self) -> None:
         for warning in self.log.warnings:
             self._notes.warn(warning)
+
+
+def _mend_file_names(records: list[Record]) -> None:
+    """A file's name need not be UTF-8, but it is written into predictions and summaries."""
+    if not all(map(str.isprintable, {record.source for record in records})):
+        for record in records:
+            record.source = printable(record.source)
 
 
 def _declaring(settings: Settings, column: str | None, kind: FeatureType) -> Settings:

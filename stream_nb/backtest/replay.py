@@ -15,6 +15,7 @@ from stream_nb.backtest.intake import Intake, Notes, Tell, counted
 from stream_nb.backtest.protocol import Protocol
 from stream_nb.backtest.schedule import Schedule, Scheduled
 from stream_nb.backtest.scorecard import Scorecard
+from stream_nb.backtest.simulation import ErrorSplit
 from stream_nb.backtest.summary import Summary, class_figures
 from stream_nb.backtest.withheld import process_withholding
 from stream_nb.engine.decode import Event
@@ -28,6 +29,8 @@ from stream_nb.settings.base import seconds
 from stream_nb.sources.batch import BATCH_RECORDS
 from stream_nb.sources.columns import folded, listed
 
+Progress = Callable[[int, float | None], None]  # events so far, and the share done
+
 
 def _ignore(*arguments: object) -> None:
     pass
@@ -36,7 +39,7 @@ def _ignore(*arguments: object) -> None:
 @dataclass(frozen=True)
 class Listeners:
     tell: Tell = _ignore  # bad lines and warnings
-    progress: Callable[[int, float | None], None] = _ignore  # events so far, and the share done
+    progress: Progress = _ignore
     predictions: Callable[[Predictions], None] = _ignore  # every batch
     results: Callable[[Result], None] = _ignore  # the batches that count towards the figures
     explain: bool = False  # whether `results` needs explanations
@@ -85,6 +88,7 @@ class _Replay:
             self._memory.window = math.inf
         self._baselines = Baselines(model.classes, self._memory)
         self._scorecard = Scorecard(settings.decision)
+        self._error_split = ErrorSplit(model)
         self._first: Record | None = None
         self._held_out: int | None = None
         self._events = self._unmatched = self._past_window = 0
@@ -156,6 +160,7 @@ class _Replay:
         self._listeners.predictions(result.predictions)
         if counts:
             self._scorecard.add(result, guessed)
+            self._error_split.add(result)
             self._listeners.results(result)
 
     def _check_usable(self, events: int) -> None:
@@ -165,7 +170,11 @@ class _Replay:
             raise InputError(printable(f"{', '.join(self._names)}: {fault}"))
 
     def _check_labelled(self) -> None:
-        if not len(self._model.classes) and self._first and not self._notes.bad_lines["bad_label"]:
+        if (
+            not len(self._model.classes)
+            and self._first
+            and "bad_label" not in self._notes.bad_lines
+        ):
             raise InputError(
                 f"no event has a label {quoted(self._settings.events.label)}, so nothing can be "
                 f"learned; the fields at {printable(self._first.place)} are "
@@ -226,6 +235,6 @@ class _Replay:
             cost=tally.mean_cost,
             actions=card.actions,
             drifts=card.drifts,
-            error_split=None,
+            error_split=self._error_split.figures(),
             warnings=self._notes.warnings,
         )
