@@ -1,8 +1,9 @@
 """Turns scores into probabilities, and learns online how far to trust each field.
 
-The probabilities are a softmax of: log prior + the class's bias + the sum of each field's weight
-times its score. Weights and biases learn by AdaGrad, from scores made before the label was known.
-Uncalibrated, the weights stay 1 and the biases 0, which is the plain posterior.
+The probabilities are a softmax of: the log prior, the class's bias, its streak (the recent labels'
+surprise) times a weight, and each field's score times a weight. Weights and biases learn by
+AdaGrad, from scores made before the label was known. Uncalibrated, only the log prior and the
+fields' scores remain, which is the plain posterior.
 """
 
 import math
@@ -14,22 +15,29 @@ import numpy as np
 from stream_nb.compiled import Array, kernel, part
 from stream_nb.model.encoding import Natural, from_bytes, require, to_bytes
 from stream_nb.model.layout import resized
-from stream_nb.model.served import HEAD, shape
+from stream_nb.model.served import CELLS, HEAD, KEYS, PRIORS, PROBABILITIES, STREAKS, block, shape
 
-VALUE, SQUARES = range(2)
+VALUE, SQUARES, STREAK, RUN = range(4)
 
-TUNE = np.array([0.1, 0.1, 0.999, 1.0, 1.0, 0.0, 1.0])
+_RATE = 0.2
+_SQUARES_KEPT = 0.9995  # below 1, so that the steps never shrink to nothing
+_STREAK_KEPT = 0.95
+_SORTED_RUN = 20.0  # as minus the log of its chance
+_FADING = 0.8
+_MAX_STORED = 1e100
 
 
 class SavedCalibration(msgspec.Struct, array_like=True):
     updates: Natural
     weights: bytes  # rows of a field's key, its value and its squares
-    biases: bytes  # likewise by class
+    biases: bytes  # rows of a class's key, its value, its squares, its streak and its run
+    streak_weight: bytes
 
 
 class Parameters(NamedTuple):
     weights: Array  # by field: the value, and its decayed sum of squared gradients
-    biases: Array  # by class, likewise
+    biases: Array  # by class: likewise, its streak, and the surprise of its run of labels
+    streak_weight: Array
     field_keys: Array  # sorted
     field_ids: Array  # in that order
     class_keys: Array
@@ -50,7 +58,8 @@ class Calibration:
         self.enabled = enabled
         self._biased = enabled and biased
         self.weights = np.zeros((0, 2))
-        self.biases = np.zeros((0, 2))
+        self.biases = np.zeros((0, 4))
+        self.streak_weight = np.zeros((1, 2))
         self.updates = 0
         self._field_ids = np.zeros(0, np.int64)
         self._field_keys = np.zeros(0)
@@ -58,7 +67,7 @@ class Calibration:
     def fit(self, fields: Array, classes: int) -> None:
         if len(fields) > (known := len(self.weights)):
             self.weights = resized(self.weights, len(fields))
-            self.weights[known:, VALUE] = np.where(fields["text"][known:], 1, TUNE[6])
+            self.weights[known:, VALUE] = 1
             self._field_ids = np.argsort(fields["key"])
             self._field_keys = fields["key"][self._field_ids].astype(float)
         self.biases = resized(self.biases, classes)
@@ -66,39 +75,41 @@ class Calibration:
     def export(self, class_keys: Array) -> SavedCalibration:
         weights = np.column_stack([self._field_keys, self.weights[self._field_ids]])
         biases = np.column_stack([class_keys[: len(self.biases)], self.biases])
-        return SavedCalibration(self.updates, to_bytes(weights, "<f8"), to_bytes(biases, "<f8"))
+        arrays = weights, biases, self.streak_weight
+        return SavedCalibration(self.updates, *(to_bytes(array, "<f8") for array in arrays))
 
     def adopt(self, saved: SavedCalibration, class_keys: Array) -> None:
         """Takes over what applies to our fields and classes."""
         self.updates = saved.updates
+        self.streak_weight[:] = _sound(from_bytes(saved.streak_weight, "<f8", 1, 2))
         for stored, keys, places, values in (
             (saved.weights, self._field_keys, self._field_ids, self.weights),
             (saved.biases, class_keys, np.arange(len(class_keys)), self.biases),
         ):
-            rows = from_bytes(stored, "<f8", -1, 3)
-            require((rows[:, 1 + SQUARES] >= 0).all(), "its calibration is impossible")
+            rows = from_bytes(stored, "<f8", -1, 1 + values.shape[1])
             _, ours, theirs = np.intersect1d(keys, rows[:, 0], return_indices=True)
-            values[places[ours]] = rows[theirs, 1:]
+            values[places[ours]] = _sound(rows[theirs, 1:])
 
     def sweep(
         self, steps: Array, pool: Array, starts: Array, class_keys: Array, learning: bool
     ) -> Verdicts:
         size = len(steps), len(class_keys)
+        likeliest, judged_likeliest = np.full((2, len(steps)), -1)
         verdicts = Verdicts(
-            np.zeros(size),
-            np.full(size[0], -1),
-            np.full(size, np.nan),
-            np.full(size[0], -1),
-            np.empty_like(pool),
+            np.zeros(size), likeliest, np.full(size, np.nan), judged_likeliest, np.empty_like(pool)
         )
-        parameters = Parameters(
-            self.weights, self.biases, self._field_keys, self._field_ids, class_keys
-        )
+        learned = self.weights, self.biases, self.streak_weight
+        parameters = Parameters(*learned, self._field_keys, self._field_ids, class_keys)
         switches = self.enabled, self._biased, self.enabled and learning
-        self.updates += _sweep(
-            steps, pool, starts, parameters, switches, verdicts, np.empty(size[1], np.int64), TUNE
-        )
+        places = np.empty(len(class_keys), np.int64)
+        self.updates += _sweep(steps, pool, starts, parameters, switches, verdicts, places)
         return verdicts
+
+
+def _sound(values: Array) -> Array:
+    possible = (values[:, SQUARES] >= 0).all() and (np.abs(values) < _MAX_STORED).all()
+    require(possible, "its calibration is impossible")
+    return values
 
 
 @kernel
@@ -110,7 +121,6 @@ def _sweep(
     switches: tuple[bool, bool, bool],
     verdicts: Verdicts,
     places: Array,
-    tune: Array,
 ) -> int:
     weighted, biased, learning = switches
     updates = 0
@@ -122,15 +132,19 @@ def _sweep(
             continue
         start = starts[step.judged]
         classes, cells = shape(pool, start, starts[step.judged + 1])
-        _match_classes(pool, start, classes, parameters.class_keys, places)
+        _match_classes(pool, block(start, classes, KEYS), classes, parameters.class_keys, places)
         for column in range(len(places)):
-            if places[column] >= 0:
-                verdicts.judged[number, column] = pool[start + HEAD + 2 * classes + places[column]]
-                if places[column] == pool[start + 2]:
+            place = places[column]
+            if place >= 0:
+                verdicts.judged[number, column] = pool[block(start, classes, PROBABILITIES) + place]
+                if place == pool[start + HEAD - 1]:
                     verdicts.judged_likeliest[number] = column
         truth = places[step.label]
-        if learning and cells and truth >= 0 and pool[start + HEAD + classes + truth] > -math.inf:
-            _learn(pool, start, truth, parameters, biased, places, tune)
+        possible = truth >= 0 and pool[block(start, classes, PRIORS) + truth] > -math.inf
+        if learning and cells and possible:
+            surprise = -pool[block(start, classes, PRIORS) + truth]
+            if not _in_sorted_run(parameters.biases, step.label, surprise):
+                _learn(pool, start, truth, parameters, biased, places)
             updates += 1
     return updates
 
@@ -146,15 +160,16 @@ def _predict(
     number: int,
 ) -> None:
     classes, cells = int(pool[start]), int(pool[start + 1])
-    priors = start + HEAD + classes
-    logits = priors + classes
+    priors, logits = block(start, classes, PRIORS), block(start, classes, PROBABILITIES)
     for column in range(classes):
+        streak = parameters.biases[column, STREAK]
+        bias = parameters.biases[column, VALUE] + parameters.streak_weight[0, VALUE] * streak
+        pool[block(start, classes, STREAKS) + column] = streak
         # An event that tells us nothing gets the plain prior.
-        bias = parameters.biases[column, VALUE] if biased and cells else 0.0
-        verdicts.used[priors + column] = bias
-        pool[logits + column] = pool[priors + column] + bias
+        verdicts.used[priors + column] = bias if biased and cells else 0.0
+        pool[logits + column] = pool[priors + column] + verdicts.used[priors + column]
     for cell in range(cells):
-        position = logits + classes + cell * (classes + 1)
+        position = block(start, classes, CELLS) + cell * (classes + 1)
         weight = parameters.weights[_field(parameters, pool[position]), VALUE] if weighted else 1.0
         verdicts.used[position] = weight
         for column in range(classes):
@@ -168,44 +183,63 @@ def _predict(
     for column in range(classes):
         pool[logits + column] = pool[logits + column] / total if total > 0 else 0.0
         verdicts.probabilities[number, column] = pool[logits + column]
-    verdicts.likeliest[number] = pool[start + 2]
+    verdicts.likeliest[number] = pool[start + HEAD - 1]
+
+
+@part
+def _in_sorted_run(biases: Array, label: int, surprise: float) -> bool:
+    """A run of one label too long for chance is a sorted file or a bulk upload, not the stream.
+
+    It teaches calibration nothing, and the lean that its first labels gave fades away.
+    """
+    run: float = biases[label, RUN] + min(max(surprise, 0.0), _SORTED_RUN / 3)
+    for column in range(len(biases)):
+        biases[column, RUN] = run if column == label else 0.0
+        if run > _SORTED_RUN:
+            biases[column, VALUE] *= _FADING
+            biases[column, STREAK] *= _FADING
+    return run > _SORTED_RUN
 
 
 @part
 def _learn(
-    pool: Array,
-    start: int,
-    truth: int,
-    parameters: Parameters,
-    biased: bool,
-    places: Array,
-    tune: Array,
+    pool: Array, start: int, truth: int, parameters: Parameters, biased: bool, places: Array
 ) -> None:
     classes, cells = int(pool[start]), int(pool[start + 1])
-    probabilities = start + HEAD + 2 * classes
+    probabilities = block(start, classes, PROBABILITIES)
     for cell in range(cells):
-        position = probabilities + classes + cell * (classes + 1)
-        gradient = -pool[position + 1 + truth]
-        for place in range(classes):
-            gradient += pool[probabilities + place] * pool[position + 1 + place]
+        position = block(start, classes, CELLS) + cell * (classes + 1)
         field = _field(parameters, pool[position])
         if field >= 0:
-            _descend(parameters.weights, field, gradient, tune[0], tune[2], tune[3])
-            parameters.weights[field, VALUE] = max(parameters.weights[field, VALUE], tune[5])
-    for column in range(len(places) if biased else 0):
-        place = places[column]
-        if place >= 0:
-            gradient = pool[probabilities + place] - (place == truth)
-            _descend(parameters.biases, column, gradient, tune[1], tune[2], tune[4])
+            gradient = _gradient(pool, probabilities, position + 1, classes, truth)
+            _descend(parameters.weights, field, gradient, 0.0)
+    if biased:
+        gradient = _gradient(pool, probabilities, block(start, classes, STREAKS), classes, truth)
+        _descend(parameters.streak_weight, 0, gradient, 0.0)
+        for column in range(len(places)):
+            place = places[column]
+            error = pool[probabilities + place] - (place == truth) if place >= 0 else 0.0
+            if abs(error) <= 1:
+                _descend(parameters.biases, column, error, -math.inf)
+                streak = parameters.biases[column, STREAK]
+                parameters.biases[column, STREAK] = _STREAK_KEPT * streak - error
 
 
 @part
-def _descend(
-    values: Array, index: int, gradient: float, rate: float, decay: float, floor: float
-) -> None:
-    if gradient != 0 and abs(gradient) < 1e100:
-        values[index, SQUARES] = decay * values[index, SQUARES] + gradient**2
-        values[index, VALUE] -= rate * gradient / math.sqrt(values[index, SQUARES] + floor)
+def _gradient(pool: Array, probabilities: int, scores: int, classes: int, truth: int) -> float:
+    """Of the log loss, by the weight on these scores."""
+    gradient: float = -pool[scores + truth]
+    for place in range(classes):
+        gradient += pool[probabilities + place] * pool[scores + place]
+    return gradient
+
+
+@part
+def _descend(values: Array, index: int, gradient: float, least: float) -> None:
+    if abs(gradient) < 1e40:
+        values[index, SQUARES] = _SQUARES_KEPT * values[index, SQUARES] + gradient**2
+        step = _RATE * gradient / math.sqrt(values[index, SQUARES] + 1)
+        values[index, VALUE] = max(values[index, VALUE] - step, least)
 
 
 @part
@@ -221,12 +255,12 @@ def _field(parameters: Parameters, key: float) -> int:
 
 
 @part
-def _match_classes(pool: Array, start: int, classes: int, keys: Array, places: Array) -> None:
+def _match_classes(pool: Array, first: int, classes: int, keys: Array, places: Array) -> None:
     """For each of our columns, its place in the served row, or -1."""
     for column in range(len(keys)):
         places[column] = -1
         for offset in range(classes):
             place = (column + offset) % classes
-            if pool[start + HEAD + place] == keys[column]:
+            if pool[first + place] == keys[column]:
                 places[column] = place
                 break

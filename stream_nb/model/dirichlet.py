@@ -12,6 +12,7 @@ from stream_nb.compiled import Array, kernel, part
 from stream_nb.model.keyed import KeyedTable, Store, count_token, locate
 from stream_nb.model.layout import LAPLACE, PROPORTIONAL, Row, changed
 from stream_nb.model.steps import Work
+from stream_nb.model.tokens import LENGTH
 
 # One message adds at most this to its class's share, so that a huge one cannot dilute the class.
 MAX_MESSAGE_MASS = 1000
@@ -128,6 +129,8 @@ def _score(
         total = store.rows[token.row].total if token.row >= 0 else 0.0
         if not (total > 0 or token.pseudo or field.domain or field.joint):
             continue
+        if token.form >= LENGTH and not cell.known:
+            continue  # a text of unknown words is not judged by its length alone
         cell.known += token.count
         pseudo = token.pseudo if token.pseudo else field.alpha
         for column in range(classes):

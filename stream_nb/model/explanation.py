@@ -9,7 +9,7 @@ import numpy as np
 from stream_nb.compiled import Array
 from stream_nb.model import layout
 from stream_nb.model.model import Model, Scores
-from stream_nb.model.served import HEAD
+from stream_nb.model.served import CELLS, HEAD, PRIORS
 from stream_nb.model.tokens import spelling
 
 Part = dict[str, Any]
@@ -23,7 +23,8 @@ def explain(model: Model, scores: Scores, step: int, label: int, top: int) -> Pa
     start, end = scores.starts[step : step + 2]
     row, used = scores.pool[start:end], scores.verdicts.used[start:end]
     classes = int(row[0])
-    priors, by_cell = slice(HEAD + classes, HEAD + 2 * classes), slice(HEAD + 3 * classes, None)
+    priors = slice(HEAD + PRIORS * classes, HEAD + (PRIORS + 1) * classes)
+    by_cell = slice(HEAD + CELLS * classes, None)
     prior = row[priors] + used[priors]
     weights = used[by_cell][:: classes + 1]
     evidence = weights[:, None] * row[by_cell].reshape(-1, classes + 1)[:, 1:]

@@ -14,7 +14,7 @@ from stream_nb.model.layout import FIELD, name_key, resized
 from stream_nb.settings.model import PRIOR_PARAMETERS, REST, FeatureSettings, ModelSettings
 
 # Proportional smoothing's prior count, for each class.
-TOKEN_MASS = 0.1
+TOKEN_MASS = 0.2
 VALUE_MASS = 1.0
 
 _UNDECLARED_TYPES = {

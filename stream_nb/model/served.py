@@ -2,8 +2,8 @@
 
 A row names its classes and fields by key, because each worker numbers them in its own order:
 
-    classes C, cells M, the likeliest class's place,
-    C class keys (-1 for a class with no label yet), C log priors, C probabilities,
+    classes C, cells M, the likeliest class's place
+    C class keys (-1 for a class with no label yet), C log priors, C probabilities, C streaks
     M times: a field's key, C scores
 
 Rows are remembered until their label comes, so this layout is part of the stored format.
@@ -19,11 +19,14 @@ from stream_nb.model.layout import Row
 from stream_nb.model.steps import Work
 
 HEAD = 3
+KEYS, PRIORS, PROBABILITIES, STREAKS, CELLS = range(5)
+
 _CLIP = 8.0
+_INDEPENDENT_FIELDS = 2.25
 
 
 def row_bytes(classes: int, cells: int) -> int:
-    return 8 * (HEAD + 3 * classes + cells * (classes + 1))
+    return 8 * (HEAD + CELLS * classes + cells * (classes + 1))
 
 
 def write_rows(
@@ -46,18 +49,18 @@ def write_rows(
 
 
 @part
+def block(start: int, classes: int, which: int) -> int:
+    return start + HEAD + which * classes
+
+
+@part
 def shape(pool: Array, start: int, end: int) -> tuple[int, int]:
     """A row's classes and cells. A row that does not add up has none."""
     if end - start < HEAD or not (0 <= pool[start] <= end and 0 <= pool[start + 1] <= end):
         return 0, 0
     classes, cells = int(pool[start]), int(pool[start + 1])
-    return (classes, cells) if HEAD + 3 * classes + cells * (classes + 1) == end - start else (0, 0)
-
-
-@part
-def tempering(field: Row, known: int) -> float:
-    """Words of one message are far from independent: n of them count as the root of n."""
-    return 1 / math.sqrt(known) if field.text else 1.0
+    whole = block(start, classes, CELLS) + cells * (classes + 1) == end
+    return (classes, cells) if whole else (0, 0)
 
 
 @kernel
@@ -77,39 +80,46 @@ def _write(
         starts[number] = start = position
         if not step.scored:
             continue
-        priors = start + HEAD + classes
-        position = priors + 2 * classes
+        priors, position = block(start, classes, PRIORS), block(start, classes, CELLS)
         likeliest, highest, possible = -1, -math.inf, 0
         for column in by_name:
             likelihood = 0.0
             for index in range(step.first_cell, step.end_cell):
                 likelihood += evidence[index, column]
             live = log_priors[number, column] > -math.inf
-            pool[start + HEAD + column] = class_keys[column] if live else -1
+            pool[block(start, classes, KEYS) + column] = class_keys[column] if live else -1
             pool[priors + column] = -math.inf
-            if log_priors[number, column] + likelihood > -math.inf:
+            if live and likelihood > -math.inf:
                 pool[priors + column] = log_priors[number, column]
                 possible += 1
                 if likelihood > highest:
                     likeliest, highest = column, likelihood
-        count = 0
+        count = values = 0
+        for index in range(step.first_cell, step.end_cell):
+            values += cells[index].known > 0 and not fields[cells[index].field].text
         for index in range(step.first_cell, step.end_cell if possible else 0):
             cell = cells[index]
-            if not cell.known:
-                continue
-            field = fields[cell.field]
-            centre = 0.0
-            for column in range(classes):
-                if pool[priors + column] > -math.inf:
-                    centre += evidence[index, column] / possible
-            pool[position] = field.key
-            for column in range(classes):
-                score = evidence[index, column] - centre if pool[priors + column] > -math.inf else 0
-                if calibrate:
-                    score *= tempering(field, cell.known)
-                    score = score if field.text else min(max(score, -_CLIP), _CLIP)
-                pool[position + 1 + column] = score
-            position += 1 + classes
-            count += 1
+            if cell.known:
+                centre = 0.0
+                for column in range(classes):
+                    if pool[priors + column] > -math.inf:
+                        centre += evidence[index, column] / possible
+                pool[position] = fields[cell.field].key
+                for column in range(classes):
+                    score = evidence[index, column] - centre
+                    if calibrate:
+                        score = _tempered(score, fields[cell.field], cell.known, values)
+                    pool[position + 1 + column] = score if pool[priors + column] > -math.inf else 0
+                position += 1 + classes
+                count += 1
         pool[start], pool[start + 1], pool[start + 2] = classes, count, likeliest
     return position
+
+
+@part
+def _tempered(score: float, field: Row, tokens: int, values: int) -> float:
+    """The words of a text, and an event's other values, are far from independent: n of them
+    count as about the root of n."""
+    if field.text:
+        return score / math.sqrt(tokens)
+    return min(max(score, -_CLIP), _CLIP) * math.sqrt(min(_INDEPENDENT_FIELDS / values, 1.0))

@@ -36,10 +36,11 @@ from stream_nb.model.layout import (
 )
 
 # How to read a token's span.
-WORD, SHAPE, VALUE, PACKED, BINNED = range(5)
+WORD, PAIR, SHAPE, STEM, VALUE, PACKED, BINNED = range(7)
+LENGTH = 32  # and above: the text has from 2 ** (form - LENGTH) units to twice that
 MAX_SPELLING = 255
 _MAX_WORD_SPELLING = 48
-_SHAPE_SALT = np.uint64(1)
+_STEM_LETTERS = 5
 
 
 def cut(joined: bytes, cells: Array, fields: Array, max_tokens: int) -> tuple[Array, Array]:
@@ -55,6 +56,8 @@ def cut(joined: bytes, cells: Array, fields: Array, max_tokens: int) -> tuple[Ar
 
 
 def spelling(form: int, span: bytes) -> str:
+    if form >= LENGTH:
+        return f"({2 ** (form - LENGTH)} to {2 ** (form - LENGTH + 1) - 1} words)"
     if form in (PACKED, BINNED):
         value = msgspec.msgpack.decode(span)
         if form == PACKED or value == 0:
@@ -65,6 +68,8 @@ def spelling(form: int, span: bytes) -> str:
     if form == VALUE:
         return text
     text = "".join(filter(str.isprintable, " ".join(text.lower().split())))
+    if form == STEM:
+        return f"{text[:_STEM_LETTERS]}…"
     return re.sub(r"\d", "#", text) if form == SHAPE else text
 
 
@@ -119,22 +124,22 @@ def _cut_text(
     mask = 1
     while mask < 2 * min(3 * (cell.end - cell.start) + 1, limit + 2) - 1:
         mask = 2 * mask + 1
-    previous, previous_start = HASH_START, -1
+    previous, previous_start, units = HASH_START, -1, 0
     position = np.int64(cell.start)
     while position < cell.end:
-        start, position, size, word, shape = _next_unit(text, position, cell.end, roles, rich)
+        start, position, size, word, shape, stem = _next_unit(text, position, cell.end, roles, rich)
         if size < (1 if rich else 2):
             continue
-        for variant in range(3 if rich else 1):
-            key, first, form = word, start, WORD
-            if variant == 1:
-                if previous_start < 0:
-                    continue
+        for form in range(STEM + 1 if rich else PAIR):
+            key, first = word, start
+            if form == PAIR and units:
                 key, first = combine(previous, word), previous_start
-            elif variant == 2:
-                if shape == word:
-                    continue
-                key, form = combine(shape, _SHAPE_SALT), SHAPE
+            elif form == SHAPE and shape != word:
+                key = combine(shape, np.uint64(SHAPE))
+            elif form == STEM and size >= _STEM_LETTERS and shape == word:
+                key = combine(stem, np.uint64(STEM))
+            elif form != WORD:
+                continue
             if limit == 0:
                 cell.cut_short = True
                 return
@@ -149,19 +154,27 @@ def _cut_text(
             else:
                 seen[slot] = cell.end_token
                 _append(tokens, cell, key, first, min(position - first, _MAX_WORD_SPELLING), form)
-        previous, previous_start = word, start
+        previous, previous_start, units = word, start, units + 1
+    if rich and units > 1 and limit:
+        doublings = 0
+        while units >> (doublings + 1):
+            doublings += 1
+        # Its span is empty: the form alone spells it.
+        form = LENGTH + doublings
+        _append(tokens, cell, combine(field.key, np.uint64(form)), 0, 0, form)
 
 
 @part
 def _next_unit(
     text: Array, position: Row, end: int, roles: Array, rich: bool
-) -> tuple[Row, Row, int, np.uint64, np.uint64]:
+) -> tuple[Row, Row, int, np.uint64, np.uint64, np.uint64]:
     """Reads a word, a symbol or one character of a script without spaces.
 
-    Returns its start, its end, its characters, its hash, and its hash with all digits alike.
+    Returns its start, its end, its characters, and three hashes: of all of it, of all of it with
+    the digits alike, and of its first letters.
     """
     start, size, in_word = position, 0, False
-    word = shape = HASH_START
+    word = shape = stem = HASH_START
     while position < end:
         point, width = np.int64(text[position]), 1
         if point >= 0x80:
@@ -185,8 +198,9 @@ def _next_unit(
             size += 1
             word = hash_more(word, point)
             shape = hash_more(shape, 0 if role == DIGIT else point)
+            stem = word if size <= _STEM_LETTERS else stem
         position = min(position + width, end)
-    return start, position, size, word, shape
+    return start, position, size, word, shape, stem
 
 
 @part
