@@ -22,7 +22,7 @@ from stream_nb.compiled import Array
 # Told apart with the common kinds of colour blindness.
 PALETTE = ("#2563a8", "#d9731a", "#1a9380", "#9356a8", "#b89b17", "#5b6472")
 INK, MUTED, FAINT, DRIFT = "#1c2430", "#667080", "#c3cad4", "#c2364a"
-_WIDTH, _HEIGHT = 4.9, 2.75  # inches
+_WIDTH, _HEIGHT = 4.9, 2.6  # inches
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _STYLE = {
     "svg.fonttype": "none",
@@ -60,9 +60,8 @@ class Chart:
         # The salt makes the ids of clip paths the same in every run, and unlike other charts'.
         with style.context(["default", _STYLE, {"svg.hashsalt": self.title}]):
             figure = Figure(figsize=(_WIDTH, height))
-            axes = figure.add_axes((0.105, 0.56 / height, 0.85, 1 - 0.66 / height))
+            axes = figure.add_axes((0.105, 0.45 / height, 0.87, 1 - 0.57 / height))
             axes.set_xlabel(x_label)
-            axes.xaxis.set_label_coords(0.5, -0.4 / (height - 0.66))
             yield axes
             text = io.StringIO()
             figure.savefig(text, format="svg", transparent=True)
@@ -90,6 +89,11 @@ def over_time(
             axes.fill_between(ends, *band, color=PALETTE[0], alpha=0.13, linewidth=0)
         for values, colour in lines:
             _line(axes, ends, values, colour)
+        if shares:
+            _percent_axis(axes)
+        else:
+            axes.yaxis.set_major_locator(_round_ticks())
+            axes.yaxis.set_major_formatter(_short)
         if drifts:
             # One mark for each step across the chart is all that can be seen.
             marks = np.unique(np.round(np.divide(drifts, ends[-1]) * 300)) / 300 * ends[-1]
@@ -97,14 +101,9 @@ def over_time(
             axes.vlines(marks, 0, 1, DRIFT, transform=top, linewidth=0.7, alpha=0.3, zorder=1)
             axes.plot(marks, marks * 0 + 1, "v", color=DRIFT, ms=3.5, transform=top, clip_on=False)
         axes.set_xlim(0, ends[-1])
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(_round_ticks(whole=True))
         axes.xaxis.set_major_formatter(_short)
         _dates(axes, ends[-1], time_at)
-        if shares:
-            _percent_axis(axes)
-        else:
-            axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-            axes.yaxis.set_major_formatter(_short)
     return chart
 
 
@@ -145,7 +144,7 @@ def learning(title: str, ends: Array, values: Array, *, shares: bool) -> Chart:
         axes.xaxis.set_major_formatter(_short)
         axes.xaxis.set_minor_formatter(ticker.NullFormatter())
         axes.set_ylim(0, max(np.nan_to_num(values).max(), 0.01) * 1.05)
-        axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(_round_ticks())
         axes.yaxis.set_major_formatter(_percent if shares else _short)
     return chart
 
@@ -168,25 +167,29 @@ def _dates(axes: Axes, last: float, time_at: Callable[[float], float]) -> None:
         return
     forms = (3600, "%H:%M:%S"), (86400, "%H:%M"), (5 * 86400, "%a %H:%M"), (np.inf, "%Y-%m-%d")
     form = next(form for below, form in forms if span < below)
-    axes.set_xlabel("scored labels, and their time in UTC")
+    axes.set_xlabel("scored labels, and their time in UTC", labelpad=12)
     for tick, time in zip(ticks, times, strict=True):
         if time:  # the clock reads 0 until an event has a time
             text = (_EPOCH + timedelta(seconds=time)).strftime(form)
             place = axes.get_xaxis_transform()
             side = "right" if tick > 0.97 * last else "center"
             axes.annotate(
-                text, (tick, 0), (0, -24), place, "offset points", ha=side, size=7.5, color=MUTED
+                text, (tick, 0), (0, -25), place, "offset points", ha=side, size=7.5, color=MUTED
             )
 
 
 def _percent_axis(axes: Axes) -> None:
-    low, high = axes.get_ylim()
+    low, high = axes.dataLim.intervaly if np.isfinite(axes.dataLim.intervaly).all() else (0, 1)
     high = min(max(high, low + 0.05), 1)
-    ticks = ticker.MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(low, high - 0.05), high)
+    ticks = _round_ticks().tick_values(min(low, high - 0.05), high)
     ticks = [tick for tick in ticks if -1e-9 <= tick <= 1 + 1e-9] or [0, 1]
     axes.set_yticks(ticks)
     axes.set_ylim(ticks[0], ticks[-1])
     axes.yaxis.set_major_formatter(_percent)
+
+
+def _round_ticks(whole: bool = False) -> ticker.MaxNLocator:
+    return ticker.MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10])
 
 
 def _unit_square(axes: Axes) -> None:
@@ -195,11 +198,11 @@ def _unit_square(axes: Axes) -> None:
     axes.yaxis.set_major_formatter(_percent)
 
 
-def _percent(share: float, position: int) -> str:
+def _percent(share: float, position: float) -> str:
     return f"{abs(round(share * 100, 4)):g}%"
 
 
-def _short(number: float, position: int) -> str:
+def _short(number: float, position: float) -> str:
     for size, suffix in (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"):
         if abs(number) >= size:
             return f"{number / size:.4g}{suffix}"

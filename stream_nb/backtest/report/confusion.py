@@ -7,7 +7,7 @@ from stream_nb.scoring.tally import Tally
 _MOST_IN_A_TABLE = 8
 _MOST_ON_A_MAP = 100
 _MOST_CELLS = 2000
-_MOST_PAIRS = 14
+_MOST_PAIRS = 12
 
 
 class Cell(NamedTuple):

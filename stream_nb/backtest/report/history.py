@@ -41,11 +41,14 @@ class History:
             self._double()
         buckets = np.arange(self.count, self.count + len(rows)) // self._width
         self.count += len(rows)
-        self._by_class = resized(self._by_class, _BUCKETS, 3, len(outcomes.classes))
+        classes = len(outcomes.classes)
+        self._by_class = resized(self._by_class, _BUCKETS, 3, classes)
         truth, predicted = rows["truth"], rows["predicted"]
         parts = (truth, truth == predicted), (predicted, predicted >= 0), (truth, truth >= 0)
         for index, (columns, counted) in enumerate(parts):
-            np.add.at(self._by_class, (buckets[counted], index, columns[counted]), 1.0)
+            cells = buckets[counted] * classes + columns[counted]
+            sums = np.bincount(cells, minlength=_BUCKETS * classes)
+            self._by_class[:, index] += sums.reshape(_BUCKETS, classes)
         priced = ~np.isnan(rows["cost"])
         self._costs[:, 0] += np.bincount(buckets[priced], rows["cost"][priced], _BUCKETS)
         self._costs[:, 1] += np.bincount(buckets[priced], minlength=_BUCKETS)
@@ -74,7 +77,8 @@ class History:
 
         def windows(sums: Array) -> Array:
             running = np.cumsum(np.insert(sums[: self._used], 0, 0, axis=0), axis=0)
-            return np.moveaxis(running[span:] - running[:-span], 1, 0)
+            differences: Array = running[span:] - running[:-span]
+            return differences.swapaxes(0, 1)
 
         correct, predicted, support = windows(self._by_class)
         ends = np.minimum(np.arange(span, self._used + 1) * self._width, self.count)
