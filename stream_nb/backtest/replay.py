@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_nb.backtest.baselines import Baselines
 from stream_nb.backtest.delays import fields_of
+from stream_nb.backtest.display import plural
 from stream_nb.backtest.intake import Intake, Notes, Tell, counted
 from stream_nb.backtest.protocol import Protocol
 from stream_nb.backtest.schedule import Schedule, Scheduled
@@ -42,6 +43,7 @@ class Listeners:
     progress: Progress = _ignore
     predictions: Callable[[Predictions], None] = _ignore  # every batch
     results: Callable[[Result], None] = _ignore  # the batches that count towards the figures
+    training: Callable[[Result], None] = _ignore  # the batches before a holdout
     explain: bool = False  # whether `results` needs explanations
 
 
@@ -162,6 +164,8 @@ class _Replay:
             self._scorecard.add(result, guessed)
             self._error_split.add(result)
             self._listeners.results(result)
+        else:
+            self._listeners.training(result)
 
     def _check_usable(self, events: int) -> None:
         if not events:
@@ -187,7 +191,9 @@ class _Replay:
         if self._schedule and (delays := self._schedule.delays):
             delays.check()
             if delays.undelayed:
-                warn(f"{delays.undelayed:,} labels had no delay or no time, and came at once")
+                warn(
+                    f"{plural(delays.undelayed, 'label')} had no delay or no time, and came at once"
+                )
         spellings = defaultdict(list)
         for name in sorted(names):
             spellings[folded(name).replace(" ", "")].append(name)
@@ -202,13 +208,13 @@ class _Replay:
             warn(f"decision.loss has costs for {listed(unknown)}, which no label names")
         if self._past_window:
             warn(
-                f"{self._past_window:,} labels came later than labels.window "
+                f"{plural(self._past_window, 'label')} came later than labels.window "
                 f"({self._settings.labels.window}); they count here, but a worker would lose them"
             )
         if unmatched := self._unmatched + self._memory.waiting:
             warn(
-                f"{unmatched:,} labels met no event with their id, and were neither scored nor "
-                "learned; check events.id, or raise labels.window or labels.max_bytes"
+                f"{plural(unmatched, 'label')} met no event with the same id, and went unused; "
+                "check events.id, or raise labels.window or labels.max_bytes"
             )
 
     def _summary(self) -> Summary:

@@ -1,5 +1,6 @@
 """Processes a batch in which some labels are scored, but not learned."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from stream_nb.backtest.schedule import Scheduled
 from stream_nb.engine.engine import Engine, Result
+from stream_nb.errors import BadEvent
 from stream_nb.scoring.outcomes import Outcomes
 
 
@@ -19,6 +21,12 @@ def process_withholding(
     A withheld label changes nothing and is scored against what was served, so it can wait until
     the rest of the batch is through.
     """
+    # In the batch's own order, so that batching cannot change the order of the model's columns.
+    classes = engine.model.classes
+    for label in dict.fromkeys(event.label for event in batch.events if event.label):
+        with suppress(BadEvent):  # the engine rejects it below
+            classes.check(label)
+            classes.add(label)
     given = [event for event, held in zip(batch.events, batch.withheld, strict=True) if not held]
     withheld = list(compress(batch.events, batch.withheld))
     first = engine.process(given, explain=explain)
@@ -27,8 +35,6 @@ def process_withholding(
     places = {id(event): place for place, event in enumerate(batch.events)}
     judged = first.judged + second.judged
     order = np.argsort([places[id(event)] for event in judged])
-    new_classes = second.served.shape[1] - first.served.shape[1]
-    served = np.concatenate([np.pad(first.served, ((0, 0), (0, new_classes))), second.served])
     rows = np.concatenate([first.outcomes.rows, second.outcomes.rows])[order]
     # The second pass saw only the clock at the batch's end.
     late = order >= len(first.judged)
@@ -38,7 +44,7 @@ def process_withholding(
         first,
         outcomes=Outcomes(second.outcomes.classes, rows),
         judged=[judged[place] for place in order.tolist()],
-        served=served[order],
+        served=np.concatenate([first.served, second.served])[order],
         choices=np.concatenate([first.choices, second.choices])[order],
         rejections=first.rejections + second.rejections,
         labels=first.labels + second.labels,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from stream_nb.cli.options import Assignments, Config
+from stream_nb.errors import printable
 
 Files = Annotated[
     list[str],
@@ -52,6 +53,9 @@ def command(
     seed: Seed = 0,
     require: Require = None,
     json: Json = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Write a report with plots.")
+    ] = None,
     predictions: Annotated[
         Path | None,
         typer.Option(metavar="OUT.jsonl", help="Write a prediction for each event with features."),
@@ -77,7 +81,7 @@ def command(
 
     protocol = parse_protocol(holdout, label_delay, label_share, seed)
     requirements = list(map(parse_requirement, require or ()))
-    written = {"--predictions": predictions}
+    written = {"--predictions": predictions, "--report": report}
     outputs.check_outputs(written, [model_file])
     # Going on from a model and saving it in its place is how a model is kept up to date.
     outputs.check_outputs(written | {"--save-model": save_model}, [*files, config])
@@ -88,10 +92,21 @@ def command(
         if predictions:
             stream = stack.enter_context(outputs.replacing(predictions))
             listeners = replace(listeners, predictions=partial(outputs.write_predictions, stream))
+        if report:
+            from stream_nb.backtest.report import Report
+
+            page = Report(model)
+            listeners = replace(
+                listeners, results=page.add, training=page.add_training, explain=True
+            )
         summary = replay(files, model, protocol, listeners)
     if save_model:
         modelfile.save(model, save_model)
+        tell(printable(f"Saved the model to {save_model}"))
     show(display.as_json(summary) if json else display.as_text(summary))
+    if report:
+        page.write(report, summary)
+        tell(printable(f"Wrote the report to {report}"))
     fail_if(unmet(requirements, summary))
 
 
