@@ -60,7 +60,7 @@ def report_of(tmp_path):
         path.write_text("".join(json.dumps(event) + "\n" for event in log))
         model = start_from or Model(validate_settings(settings))
         report = Report(model)
-        listeners = Listeners(results=report.add, explain=True)
+        listeners = Listeners(results=report.add, training=report.add_training, explain=True)
         summary = replay([str(path)], model, parse_protocol(holdout), listeners)
         report.write(tmp_path / "report.html", summary)
         page = Page((tmp_path / "report.html").read_text("utf-8"))
@@ -163,8 +163,13 @@ def test_no_outcomes(report_of):
     assert "win" in page.text
 
 
-def test_a_holdout_without_its_training_shows_no_learning_curve(report_of):
-    page, _ = report_of(simulate(Simulation(), 200), holdout="50")
+def test_under_a_holdout_the_learning_curve_is_of_the_events_before_it(report_of):
+    page, _ = report_of(simulate(Simulation(), 1250), holdout="50")
+    assert "Scored labels 50" in page.text
+    assert ">1k</text>" in page.html.partition('id="learning"')[2]
+
+    model = Stream().learn({"x1": 1}, "c1").model
+    page, _ = report_of(simulate(Simulation(), 50), model, holdout="100%")
     assert "The model learned nothing during the holdout" in page.text
 
 

@@ -22,7 +22,8 @@ from stream_nb.compiled import Array
 # Told apart with the common kinds of colour blindness.
 PALETTE = ("#2563a8", "#d9731a", "#1a9380", "#9356a8", "#b89b17", "#5b6472")
 INK, MUTED, FAINT, DRIFT = "#1c2430", "#667080", "#c3cad4", "#c2364a"
-_WIDTH, _HEIGHT = 4.9, 2.6  # inches
+_WIDTH, _HEIGHT = 4.9, 2.65  # inches
+_LEAST_RECALL = 0.01  # below it, precision rests on a handful of events and swings wildly
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _STYLE = {
     "svg.fonttype": "none",
@@ -60,7 +61,7 @@ class Chart:
         # The salt makes the ids of clip paths the same in every run, and unlike other charts'.
         with style.context(["default", _STYLE, {"svg.hashsalt": self.title}]):
             figure = Figure(figsize=(_WIDTH, height))
-            axes = figure.add_axes((0.105, 0.45 / height, 0.87, 1 - 0.57 / height))
+            axes = figure.add_axes((0.105, 0.52 / height, 0.87, 1 - 0.64 / height))
             axes.set_xlabel(x_label)
             yield axes
             text = io.StringIO()
@@ -81,16 +82,17 @@ def over_time(
     time_at: Callable[[float], float],
     *,
     band: tuple[Array, Array] | None = None,
-    shares: bool = True,
+    shares: Array | None = None,
 ) -> Chart:
+    """With `shares`, the scale is in percent and spans them, so that two charts can have one."""
     chart = Chart(title)
     with chart.drawing("scored labels") as axes:
         if band:
             axes.fill_between(ends, *band, color=PALETTE[0], alpha=0.13, linewidth=0)
         for values, colour in lines:
             _line(axes, ends, values, colour)
-        if shares:
-            _percent_axis(axes)
+        if shares is not None:
+            _percent_axis(axes, shares)
         else:
             axes.yaxis.set_major_locator(_round_ticks())
             axes.yaxis.set_major_formatter(_short)
@@ -114,6 +116,8 @@ def precision_recall(title: str, curves: Sequence[tuple[Curve, str]]) -> Chart:
         for curve, colour in curves:
             points = 40 if colour == FAINT else 200
             recall, precision = np.r_[0, curve.recall], np.r_[curve.precision[0], curve.precision]
+            if recall[1] < _LEAST_RECALL:
+                recall, precision = (it[recall >= _LEAST_RECALL] for it in (recall, precision))
             travelled = np.r_[0, np.hypot(np.diff(recall), np.diff(precision)).cumsum()]
             kept = np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], points)))
             width = 0.6 if colour == FAINT else 1.6
@@ -167,19 +171,26 @@ def _dates(axes: Axes, last: float, time_at: Callable[[float], float]) -> None:
         return
     forms = (3600, "%H:%M:%S"), (86400, "%H:%M"), (5 * 86400, "%a %H:%M"), (np.inf, "%Y-%m-%d")
     form = next(form for below, form in forms if span < below)
-    axes.set_xlabel("scored labels, and their time in UTC", labelpad=12)
+    axes.set_xlabel("scored labels, and their time in UTC", labelpad=15)
     for tick, time in zip(ticks, times, strict=True):
         if time:  # the clock reads 0 until an event has a time
             text = (_EPOCH + timedelta(seconds=time)).strftime(form)
             place = axes.get_xaxis_transform()
-            side = "right" if tick > 0.97 * last else "center"
             axes.annotate(
-                text, (tick, 0), (0, -25), place, "offset points", ha=side, size=7.5, color=MUTED
+                text,
+                (tick, 0),
+                (0, -25),
+                place,
+                "offset points",
+                ha="center",
+                size=7.5,
+                color=MUTED,
             )
 
 
-def _percent_axis(axes: Axes) -> None:
-    low, high = axes.dataLim.intervaly if np.isfinite(axes.dataLim.intervaly).all() else (0, 1)
+def _percent_axis(axes: Axes, shares: Array) -> None:
+    known = shares[~np.isnan(shares)]
+    low, high = (known.min(), known.max()) if len(known) else (0, 1)
     high = min(max(high, low + 0.05), 1)
     ticks = _round_ticks().tick_values(min(low, high - 0.05), high)
     ticks = [tick for tick in ticks if -1e-9 <= tick <= 1 + 1e-9] or [0, 1]

@@ -55,7 +55,7 @@ class Mistakes:
         found = found[np.argsort(-rows["confidence"][found], kind="stable")[:MOST]]
         self.worst += (self._mistake(result, outcome) for outcome in found.tolist())
         self.worst = sorted(self.worst, key=lambda it: -it.confidence)[:MOST]
-        while self._held_bytes > _HELD_BYTES:
+        while self._held_bytes > _HELD_BYTES and len(self._held) > 1:
             self._held_bytes -= self._held.popleft().size
 
     def _hold(self, predictions: Predictions) -> None:

@@ -32,13 +32,16 @@ def draw(findings: Findings, drifts: list[int]) -> Plots:
     colours = dict(zip(names, PALETTE, strict=False)) if len(names) <= len(PALETTE) else {}
     rolling, time_at = findings.history.rolling(), findings.history.time_at
 
+    both = np.array([rolling.precision, rolling.recall])
+    if not colours:
+        both = np.apply_along_axis(_spread, 2, both)
+
     def by_class(title: str, values: Array) -> Chart:
         lines = [(values[:, columns[name]], colour) for name, colour in colours.items()]
-        if lines:
-            return charts.over_time(title, rolling.ends, lines, drifts, time_at)
-        mean, low, high = np.transpose([_spread(point) for point in values])
-        lines = [(mean, PALETTE[0])]
-        return charts.over_time(title, rolling.ends, lines, drifts, time_at, band=(low, high))
+        band = None
+        if not colours:
+            lines, band = [(values[:, 0], PALETTE[0])], (values[:, 1], values[:, 2])
+        return charts.over_time(title, rolling.ends, lines, drifts, time_at, band=band, shares=both)
 
     curves = {name: it for name in names if (it := findings.curves.curve(columns[name]))}
     average = {name: curve.average_precision for name, curve in curves.items()}
@@ -48,7 +51,7 @@ def draw(findings: Findings, drifts: list[int]) -> Plots:
 
     priced = bool(findings.tally.cost_count)
     cost = [(rolling.cost if priced else rolling.error, INK)]
-    cost_title = "Mean cost" if priced else "Error rate"
+    cost_title, shares = ("Mean cost", None) if priced else ("Error rate", rolling.error)
     counts, confidence, correct = findings.tally.reliability[:, findings.tally.reliability[0] > 0]
     ends, error, loss = (
         findings.training if findings.training.count else findings.learning
@@ -58,9 +61,9 @@ def draw(findings: Findings, drifts: list[int]) -> Plots:
         colours=colours,
         weakest=weakest,
         average_precision=average,
-        precision=by_class("Precision", rolling.precision),
-        recall=by_class("Recall", rolling.recall),
-        cost=charts.over_time(cost_title, rolling.ends, cost, drifts, time_at, shares=not priced),
+        precision=by_class("Precision", both[0]),
+        recall=by_class("Recall", both[1]),
+        cost=charts.over_time(cost_title, rolling.ends, cost, drifts, time_at, shares=shares),
         curves=charts.precision_recall("Precision at each recall", drawn),
         calibration=charts.reliability(
             "Share that was right", counts, confidence / counts, correct / counts
