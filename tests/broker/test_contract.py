@@ -310,9 +310,10 @@ def kcat(clients, lacking):
 
 
 def test_a_header_name_that_is_not_utf8_does_not_block_the_partition(clients, kcat):
-    kcat([b"k:first", b"k:second"], "-K:", "-H", b"caf\xe9=v")
+    # Enough of them for the interpreter to specialise the calls.
+    kcat([b"k:v"] * 100, "-K:", "-H", b"caf\xe9=v")
     records = clients.read(clients.events)
-    assert [(r.key, r.value) for r in records] == [(b"k", b"first"), (b"k", b"second")]
+    assert [(r.key, r.value) for r in records] == [(b"k", b"v")] * 100
     assert {type(record.value) for record in records} == {bytes}
 
 

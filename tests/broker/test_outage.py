@@ -2,7 +2,7 @@
 
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
@@ -78,12 +78,16 @@ def poll_on(consumer):
 
 def test_nothing_listens(client):
     address = f"127.0.0.1:{free_ports(1)[0]}"
-    broker = connect(KafkaSettings(bootstrap_servers=address, client=client))
-    calls = [broker.reader, broker.sender, lambda: broker.partition_counts(["events"])]
-    for call in [*calls, lambda: broker.member(["events"]), lambda: broker.transactor("id")]:
-        with pytest.raises(Unavailable, match=f"{address}.*refused"):
-            call()
-    broker.close()
+
+    def refused(method, *arguments):
+        settings = KafkaSettings(bootstrap_servers=address, client=client)
+        with closing(connect(settings)) as broker, pytest.raises(Unavailable) as raised:
+            getattr(broker, method)(*arguments)
+        assert f"{address}: Connection refused" in str(raised.value)
+
+    calls = [["partition_counts", ["a"]], ["member", ["a"]], ["transactor", "a"], ["reader"]]
+    with ThreadPoolExecutor(5) as pool:
+        list(pool.map(lambda call: refused(*call), [*calls, ["sender"]]))
 
 
 def test_no_call_hangs_on_a_frozen_broker(own_kafka, both):

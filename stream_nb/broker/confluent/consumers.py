@@ -4,6 +4,7 @@ librdkafka's seek, pause and position all act a moment after they return. So pos
 here, and the client is only ever assigned the started partitions, at those positions.
 """
 
+import operator
 import sys
 import time
 from collections.abc import Collection, Sequence
@@ -100,8 +101,10 @@ class _Consumer:
                     positions[place] = offset + 1
                     kind, millis = message.timestamp()
                     try:
-                        headers = message.headers() or ()
-                    except (UnicodeDecodeError, SystemError):  # A name that is not UTF-8.
+                        # For a name that is not UTF-8, headers() returns with its error still
+                        # pending. A plain call would let that surface somewhere else.
+                        headers = operator.call(message.headers) or ()
+                    except (UnicodeDecodeError, SystemError):
                         headers = ()
                     records.append(
                         Record(

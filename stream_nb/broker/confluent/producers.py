@@ -151,6 +151,7 @@ class ConfluentTransactor(_Producer):
         except KafkaException as error:
             cause = error.args[0]
             if cause.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise translate(f"commit ({cause.str()})", cause) from error
+                topics = ", ".join(sorted(self._known))
+                raise translate(f"write to one of {topics}", cause) from error
             if cause.txn_requires_abort() or cause.fatal():
                 raise

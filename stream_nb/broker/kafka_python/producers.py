@@ -1,12 +1,15 @@
 """The Transactor and the Sender on kafka-python."""
 
+import random
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
 from kafka import errors as kafka_errors
+from kafka.partitioner.default import murmur2
 
 from stream_nb.broker import tuning
 from stream_nb.broker.faults import fault
@@ -15,7 +18,7 @@ from stream_nb.broker.kafka_python.connection import code_of, open_client, trans
 from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.settings.kafka import KafkaSettings
 
-# send() never blocks, so a long run of records is delivered in parts.
+# The client has no back-pressure, so a long run of records is delivered in parts.
 _PART_BYTES = 32 * 2**20
 
 
@@ -34,6 +37,7 @@ class _Producer:
             metadata_max_age_ms=tuning.METADATA_AGE_MS,
             **particular,
         )
+        self._manager = self._producer._transaction_manager
 
     def close(self) -> None:
         # The client's own close() first waits to deliver what we have given up on.
@@ -43,24 +47,48 @@ class _Producer:
         self._producer._sender.join(tuning.CLOSE_SECONDS / 2)
 
     def _deliver(self, records: Sequence[Outgoing]) -> None:
-        for topic, number in {(record.topic, record.partition) for record in records}:
-            self._await_partition(topic, number or 0)
-        send = self._producer.send
+        """Does send()'s checks once for each partition. Made for each record, they are slow."""
+        append = self._producer._accumulator.append
+        limit = self._producer.config["max_request_size"]
         futures: list[tuple[str, Any]] = []
         size = 0
-        for topic, value, key, headers, number in records:
-            # This client cannot write a header whose value is null.
-            listed = [(name, text or b"") for name, text in headers] if headers else None
+        for place, batch in self._by_partition(records).items():
             try:
-                futures.append((topic, send(topic, value, key, listed, number)))
+                if self._manager.is_transactional():
+                    self._manager.maybe_add_partition_to_transaction(place)
             except Exception as error:
                 self._confirm(futures)  # An earlier record's failure is the better explanation.
-                raise _write_fault(topic, error) from error
-            size += len(value)
-            if size > _PART_BYTES:
-                self._confirm(futures)
-                futures, size = [], 0
+                raise _write_fault(place.topic, error) from error
+            for topic, value, key, headers, _ in batch:
+                if len(value) > limit:
+                    raise _write_fault(topic, kafka_errors.MessageSizeTooLargeError())
+                # This client cannot write a header whose value is null.
+                listed = [(name, text or b"") for name, text in headers] if headers else []
+                futures.append((topic, append(place, None, key, value, listed)[0]))
+                size += len(value)
+                if size > _PART_BYTES:
+                    self._confirm(futures)
+                    futures, size = [], 0
         self._confirm(futures)
+
+    def _by_partition(self, records: Sequence[Outgoing]) -> dict[Any, list[Outgoing]]:
+        highest: dict[str, int] = {}
+        for topic, named in {(record.topic, record.partition or 0) for record in records}:
+            highest[topic] = max(named, highest.get(topic, 0))
+        counts = {topic: self._count(topic, number + 1) for topic, number in highest.items()}
+        batches = defaultdict(list)
+        for record in records:
+            topic, _, key, _, number = record
+            if number is None:
+                count = counts[topic]
+                if count == 1:
+                    number = 0
+                elif key is None:
+                    number = random.randrange(count)
+                else:
+                    number = (murmur2(key) & 0x7FFFFFFF) % count
+            batches[topic, number].append(record)
+        return {TopicPartition(*place): batch for place, batch in batches.items()}
 
     def _confirm(self, futures: list[tuple[str, Any]]) -> None:
         """Neither flush() nor a commit fails for a batch that was lost. Only its futures tell."""
@@ -79,14 +107,15 @@ class _Producer:
         finally:
             accumulator._flushes_in_progress.decrement()
 
-    def _await_partition(self, topic: str, number: int) -> None:
+    def _count(self, topic: str, least: int) -> int:
         deadline = time.monotonic() + tuning.REQUEST_SECONDS
         with translated(f"write to topic {topic}"):
-            while number not in self._producer.partitions_for(topic):
+            while (count := len(self._producer.partitions_for(topic))) < least:
                 if time.monotonic() > deadline:
-                    raise Unavailable(f"cannot write to topic {topic}: no partition {number}")
+                    raise Unavailable(f"cannot write to topic {topic}: no partition {least - 1}")
                 self._producer._metadata.request_update()
                 time.sleep(0.02)
+        return count
 
 
 def _write_fault(topic: str, error: Exception) -> StreamNBError:
@@ -114,8 +143,6 @@ class KafkaPythonTransactor(_Producer):
             transactional_id=transactional_id,
             transaction_timeout_ms=tuning.transaction_timeout_ms(settings),
         )
-        # The producer's own transactional methods wait without end; its manager's results do not.
-        self._manager = self._producer._transaction_manager
         self._unfinished = False
         try:
             with translated(f"start transactions as {transactional_id}"):
@@ -146,6 +173,7 @@ class KafkaPythonTransactor(_Producer):
         super().close()
 
     def _await(self, result: Any, seconds: float) -> None:
+        """The producer's own transactional methods wait without end."""
         self._producer._sender.wakeup()
         if not result.wait(seconds * 1000):
             raise kafka_errors.KafkaTimeoutError(f"the broker gave no answer in {seconds:.0f} s")
