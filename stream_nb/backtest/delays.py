@@ -40,10 +40,16 @@ class Delays:
     def advance(self, event: Event) -> None:
         if self.in_time is None:
             self.in_time = event.time is not None
+        if event.time is not None:
+            self._timeline.believe(event.time, self._max_jump)
+        self.now = self._timeline.last if self.in_time else self.now + (event.features is not None)
+
+    def time_of(self, due: float) -> float | None:
+        """The time to put on a label that goes now."""
         if not self.in_time:
-            self.now += event.features is not None
-        elif event.time is not None:
-            self.now = self._timeline.believe(event.time, self._max_jump)
+            return self._timeline.last if self._timeline.believed else None
+        # After a jump, a time from before it would make the engine doubt the jump anew.
+        return due if self.now - due <= self._max_jump else None
 
     def due(self, event: Event) -> float:
         """The label goes before the first event at which the clock has reached this."""

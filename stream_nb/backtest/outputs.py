@@ -12,6 +12,8 @@ from stream_nb.backtest.schedule import Ticket
 from stream_nb.engine.predictions import Predictions
 from stream_nb.errors import InputError, printable
 
+_STDIN, _STDOUT = 0, 1
+
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -30,14 +32,13 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[str | Pat
 
 
 def _fault(path: Path, real: str, inputs: Sequence[str | Path]) -> str | None:
-    if str(path) == "-":
+    if str(path) == "-" or (os.path.isfile(path) and _is_same(path, _STDOUT)):
         return "name a file; standard output is for the summary"
     if os.path.isdir(path):
         return "that is a folder; name a file"
     for name in inputs:
-        with suppress(OSError):
-            if os.path.samestat(os.stat(path), os.stat(0 if name == "-" else name)):
-                return "that is one of the inputs; name another file"
+        if _is_same(path, _STDIN if name == "-" else name):
+            return "that is one of the inputs; name another file"
         if os.path.isdir(name) and Path(real).is_relative_to(os.path.realpath(name)):
             return f"it would be read as part of {name}; name a file outside that folder"
     if not os.path.isdir(os.path.dirname(real)):
@@ -45,6 +46,12 @@ def _fault(path: Path, real: str, inputs: Sequence[str | Path]) -> str | None:
     if not os.access(path if os.path.exists(path) else os.path.dirname(real), os.W_OK):
         return "no permission to write there"
     return None
+
+
+def _is_same(path: Path, other: str | Path | int) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(os.stat(path), os.stat(other))
+    return False
 
 
 @contextmanager

@@ -209,7 +209,7 @@ class _Replay:
         if self._past_window:
             warn(
                 f"{plural(self._past_window, 'label')} came later than labels.window "
-                f"({self._settings.labels.window}); they count here, but a worker would lose them"
+                f"({self._settings.labels.window}); they count here, but not in a worker"
             )
         if unmatched := self._unmatched + self._memory.waiting:
             warn(

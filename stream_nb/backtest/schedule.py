@@ -87,9 +87,10 @@ class Schedule:
     def _place(self, event: Event, due: float | None, out: Scheduled) -> None:
         trail, label = self._trail(event), event.label
         if event.features is not None:
-            out.events.append(replace(event, id=trail.id, label=None))
+            stays = due is None and not trail.withheld
+            out.events.append(replace(event, id=trail.id, label=label if stays else None))
             out.withheld.append(False)
-            if label is None or label in trail.carried:
+            if stays or label is None or label in trail.carried:
                 return
             trail.carried += (label,)
         elif trail.withheld and trail.digest is None:
@@ -119,9 +120,9 @@ class Schedule:
         return trail
 
     def _release(self, now: float, out: Scheduled, limit: float = math.inf) -> None:
-        waiting, in_time = self._waiting, self.delays is not None and self.delays.in_time
-        while waiting and waiting[0][0] <= now and len(out.events) < limit:
+        waiting, delays = self._waiting, self.delays
+        while delays and waiting and waiting[0][0] <= now and len(out.events) < limit:
             due, _, label, withheld = heapq.heappop(waiting)
-            label.time = due if in_time else None
+            label.time = delays.time_of(due)
             out.events.append(label)
             out.withheld.append(withheld)

@@ -1,6 +1,7 @@
 """Processes a batch in which some labels are scored, but not learned."""
 
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from itertools import compress
 
@@ -30,7 +31,10 @@ def process_withholding(
     given = [event for event, held in zip(batch.events, batch.withheld, strict=True) if not held]
     withheld = list(compress(batch.events, batch.withheld))
     first = engine.process(given, explain=explain)
+    ledger = engine.ledger(0)
+    timeline = copy(ledger.timeline)
     second = engine.process(withheld, learning=False)
+    ledger.timeline = timeline  # those labels' times lie behind it
 
     places = {id(event): place for place, event in enumerate(batch.events)}
     judged = first.judged + second.judged
@@ -48,7 +52,6 @@ def process_withholding(
         choices=np.concatenate([first.choices, second.choices])[order],
         rejections=first.rejections + second.rejections,
         labels=first.labels + second.labels,
-        delays=first.delays + second.delays,
         expired_events=first.expired_events + second.expired_events,
         unmatched_labels=first.unmatched_labels + second.unmatched_labels,
     )

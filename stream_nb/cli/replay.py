@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from stream_nb.cli.options import Assignments, Config
-from stream_nb.errors import printable
+from stream_nb.errors import StreamNBError, printable
 
 Files = Annotated[
     list[str],
@@ -118,8 +118,13 @@ def show(result: bytes | str) -> None:
     """JSON is UTF-8, whatever the locale. Text is escaped where the locale lacks a character."""
     if isinstance(result, str):
         result = f"{result}\n".encode(sys.stdout.encoding, "backslashreplace")
-    sys.stdout.buffer.write(result)
-    sys.stdout.flush()
+    try:
+        sys.stdout.buffer.write(result)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise  # Typer ends quietly, as `| head` expects
+    except OSError as error:
+        raise StreamNBError(f"cannot write the summary: {error.strerror}") from None
 
 
 def fail_if(faults: list[str]) -> None:

@@ -14,6 +14,7 @@ PROTOCOLS = [
     "--label-delay 7",
     "--label-delay 10m --holdout 50",
     "--label-share 0.3",
+    "--label-share 0.3 --label-delay 3",
     "--label-share 0.3 --label-delay 7 --holdout 25%",
 ]
 
@@ -73,6 +74,15 @@ def test_a_wild_date_does_not_hurry_the_labels(backtest, messages):
     events = messages(30)
     events[20]["time"] = "2150-01-01"
     assert learned(backtest(events, "--label-delay", "10m")[1])[21] == 12
+
+
+def test_a_long_gap_in_the_log_is_no_long_delay(backtest, messages):
+    events = messages(30)
+    for event in events[15:]:
+        event["time"] += 500 * 86400
+    summary, _ = backtest(events, "--label-delay", "10m")
+    assert summary["label_delay"] <= 600
+    assert not summary["warnings"]
 
 
 def test_a_duration_needs_times(cli, write_log, messages):
