@@ -38,6 +38,7 @@ class Memory:
         self.waiting = 0  # labels without their event
         self.expired_events = 0
         self.unmatched_labels = 0
+        self.pushed_out = 0  # by the bound in bytes, while still waiting for a label or an event
         self._by_id: dict[str, Remembered] = {}
         self._queue: deque[Remembered] = deque()  # also holds what has since been replaced
 
@@ -93,6 +94,9 @@ class Memory:
         elif entry.features is None and entry.label is not None:
             self.unmatched_labels += 1
             self.waiting -= 1
+        else:
+            return
+        self.pushed_out += self.end - entry.position > self.max_bytes
 
 
 def _waits(entry: Remembered) -> bool:

@@ -19,6 +19,7 @@ class Classes:
         self.by_name = np.zeros(0, np.int64)  # the columns, in the order that breaks ties
         self.labels = np.zeros(0, np.int64)
         self.weights = np.zeros(0)
+        self.refused = 0  # labels past the cap
         self._fixed = np.zeros(0)
 
     def __len__(self) -> int:
@@ -30,6 +31,7 @@ class Classes:
         if isinstance(prior, dict) and name not in prior:
             raise BadEvent("bad_label", f"the class {quoted(name)} is not in model.class_prior")
         if name not in self.columns and len(self) >= cap:
+            self.refused += 1
             raise BadEvent(
                 "bad_label",
                 f"the label would be class {cap + 1}; check events.label, "

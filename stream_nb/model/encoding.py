@@ -1,6 +1,6 @@
 """The one stored encoding, for model files and for all that a group keeps in Kafka.
 
-    "SNB" | kind, 1 letter | format version, 2 bytes | CRC-32 of the rest, 4 bytes | zstd(MessagePack)
+    "SNB" | kind, 1 byte | format version, 2 | CRC-32 of the rest, 4 | zstd(MessagePack)
 
 Numbers in the header are big-endian; arrays inside are little-endian bytes. Nothing is executed
 on reading, and whatever is read is checked before a kernel sees it.

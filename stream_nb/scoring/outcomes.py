@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_LEAST_LIKELY = 1e-15
+
 # Packed and little-endian, because outcomes are stored with a group's state.
 OUTCOME = np.dtype(
     [
@@ -36,6 +38,13 @@ class Outcomes:
     def wrong(self) -> NDArray[np.bool_]:
         wrong: NDArray[np.bool_] = self.rows["truth"] != self.rows["predicted"]
         return wrong
+
+    @property
+    def log_losses(self) -> NDArray[np.float64]:
+        """Of the labels whose class had been seen before."""
+        served = self.rows["truth_probability"]
+        losses: NDArray[np.float64] = -np.log(np.maximum(served[~np.isnan(served)], _LEAST_LIKELY))
+        return losses
 
 
 def joined(parts: Sequence[Outcomes]) -> Outcomes:

@@ -8,7 +8,6 @@ import numpy as np
 from stream_nb.scoring.outcomes import Outcomes
 
 CALIBRATION_BINS = 10
-_LEAST_PROBABILITY = 1e-15
 
 
 class ClassTally(NamedTuple):
@@ -50,9 +49,9 @@ class Tally:
         for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
             self.confusion[outcomes.classes[pair // len(names)], names[pair % len(names)]] += count
 
-        seen = rows["truth_probability"][~np.isnan(rows["truth_probability"])]
-        self.loss_sum -= float(np.log(np.maximum(seen, _LEAST_PROBABILITY)).sum())
-        self.loss_count += len(seen)
+        losses = outcomes.log_losses
+        self.loss_sum += float(losses.sum())
+        self.loss_count += len(losses)
         costs = rows["cost"][~np.isnan(rows["cost"])]
         self.cost_sum += float(costs.sum())
         self.cost_count += len(costs)

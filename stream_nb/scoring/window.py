@@ -1,5 +1,6 @@
 """The latest outcomes: a number of them, or those of a duration."""
 
+import copy
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,12 +13,14 @@ _MAX_PARTS = 64
 
 
 class Window:
-    """Another thread may read it: the parts are replaced, and never changed in place."""
-
     def __init__(self, size: float | str) -> None:
         self.capacity = MAX_WINDOW if isinstance(size, str) else int(size)
         self._duration = seconds(size) if isinstance(size, str) else np.inf
         self._parts: tuple[Outcomes, ...] = ()
+
+    def copy(self) -> "Window":
+        """Costs nothing, since the parts are never changed in place."""
+        return copy.copy(self)
 
     def add(self, outcomes: Outcomes) -> None:
         if len(outcomes):

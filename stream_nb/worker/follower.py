@@ -1,0 +1,273 @@
+"""Reads a group's state: restores the model and ledgers, then keeps up with the other workers.
+
+Entries are numbered, so one that is met again (our own, or one that a snapshot includes) is
+skipped, and one that is missing is noticed.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import msgspec
+
+from stream_nb.broker.interface import Broker, OffsetGone, Offsets
+from stream_nb.engine import journal
+from stream_nb.engine.engine import Engine
+from stream_nb.engine.ledger import Ledger
+from stream_nb.errors import StateError, StreamNBError
+from stream_nb.model import encoding, saved
+from stream_nb.model.calibration import SavedCalibration
+from stream_nb.model.encoding import Natural
+from stream_nb.model.meaning import check_meaning
+from stream_nb.records import Record
+from stream_nb.settings import Settings
+from stream_nb.worker import parcels
+from stream_nb.worker.parcels import Parcel, Unwrapper
+
+Pulse = Callable[[], None]  # called while waiting; it may raise to end the wait
+
+_POLL_RECORDS = 500
+_POLL_SECONDS = 0.05
+_LEAST_ENTRY_BYTES = 2048  # reading a small entry costs about as much as this many bytes
+
+
+class Manifest(msgspec.Struct):
+    """Follows a model snapshot, and makes it count."""
+
+    entries: dict[int, Natural]  # by journal partition: the last entry that the model includes
+    offsets: dict[int, Natural]  # and where to read on from
+    first_partitions: Natural  # how many there were when the group began
+
+
+class Gap(StreamNBError):
+    """Entries are missing. If a newer model snapshot replaced them, restoring again mends it."""
+
+
+@dataclass
+class Track:
+    """How far one journal partition has been read."""
+
+    entry: int = 0  # the last that the model includes
+    offset: int = 0  # after the last whole parcel
+    ledger_entry: int = 0  # the last that the ledger includes, where we own it
+    snapshot_offset: int = 0  # where the latest whole ledger snapshot starts
+    snapshot_bytes: int = 0
+    bytes_since_snapshot: int = 0
+    unwrapper: Unwrapper = field(default_factory=Unwrapper)
+    pieces: list[tuple[int, int, int]] = field(default_factory=list)  # entry, offset and bytes
+    rebuilt: Ledger | None = None
+
+
+class Follower:
+    def __init__(self, broker: Broker, settings: Settings, partitions: int) -> None:
+        self._broker = broker
+        self._settings = settings
+        self._journal = settings.kafka.state_topic
+        self._models = settings.kafka.model_topic, 0
+        self._reader = broker.reader()
+        self._unwrapper = Unwrapper()
+        self._unconfirmed: Parcel | None = None
+        self._snapshot: Parcel | None = None
+        self._models_read = 0
+        self._calibration: SavedCalibration | None = None
+        self.tracks = {number: Track() for number in range(partitions)}
+        self.manifest = Manifest({}, {}, partitions)
+        self.model_offset: int | None = None  # where the latest whole model snapshot starts
+        self.model_bytes = 0
+        self.bytes_since_model = 0
+        self.engine: Engine
+
+    def close(self) -> None:
+        self._reader.close()
+
+    @property
+    def loaded(self) -> bool:
+        return hasattr(self, "engine")
+
+    def load_model(self, pulse: Pulse, *, own_settings: bool = False) -> bool:
+        """Starts from the latest model snapshot. Returns False if the group has no state yet."""
+        # The journal is looked at first, because a group's first snapshot precedes any entry.
+        journals = [(self._journal, number) for number in self.tracks]
+        written = self._broker.end_offsets(journals) != self._broker.first_offsets(journals)
+        self._read_to_end(self._broker.first_offsets([self._models]), pulse)
+        snapshot, self._snapshot = self._snapshot, None
+        if snapshot is None:
+            if written:
+                raise Gap(f"{self._journal} has entries, but {self._models[0]} has no model")
+            return False
+        with _naming(snapshot.first):
+            stored = saved.parse(snapshot.data)
+            settings = stored.own_settings() if own_settings else self._settings
+            check_meaning(stored.own_settings(), settings, None)
+            self.engine = Engine(saved.restore(stored, settings), len(self.tracks))
+        for number, track in self.tracks.items():
+            track.entry = self.manifest.entries.get(number, 0)
+            track.offset = self.manifest.offsets.get(number, 0)
+        return True
+
+    def catch_up(self, owned: Collection[int], pulse: Pulse) -> None:
+        """Reads to the end, rebuilding the ledgers that are new to us from their log's start."""
+        ledgers = self.engine.ledgers
+        for number in list(ledgers):
+            half_built = self.tracks[number].ledger_entry != self.tracks[number].entry
+            if half_built or number not in owned:
+                del ledgers[number]
+        firsts = self._broker.first_offsets([(self._journal, number) for number in self.tracks])
+        starts = {self._models: self._models_read}
+        for place, first in firsts.items():
+            track = self.tracks[place[1]]
+            starts[place] = max(first, track.offset)
+            if place[1] in owned and place[1] not in ledgers:
+                self.tracks[place[1]] = Track(track.entry, track.offset)
+                self.engine.ledger(place[1])
+                starts[place] = first
+        self._read_to_end(starts, pulse)
+        for number in owned:
+            if self.tracks[number].ledger_entry != self.tracks[number].entry:
+                raise Gap(f"{self._journal}[{number}] lacks entries that no snapshot replaces")
+        self._adopt_calibration()
+
+    def follow(self) -> bool:
+        """Takes what has arrived, without waiting. Returns whether there was anything."""
+        found = self._take(0)
+        self._adopt_calibration()
+        return found
+
+    def ends(self) -> Offsets:
+        return self._broker.end_offsets([(self._journal, number) for number in self.tracks])
+
+    def reached(self, ends: Offsets) -> bool:
+        positions = self._reader.positions()
+        return all(positions.get(place, 0) >= end for place, end in ends.items())
+
+    def _read_to_end(self, starts: Offsets, pulse: Pulse) -> None:
+        # The ends lie past open transactions, so this waits to learn how a dead owner's ended.
+        ends = self._broker.end_offsets(list(starts))
+        for (topic, number), start in starts.items():
+            if start > ends[topic, number]:
+                raise Gap(f"{topic}[{number}] ends before offset {start}, which it once had")
+        self._reader.assign(starts)
+        unread = {place: end for place, end in ends.items() if starts[place] < end}
+        self._models_read = starts[self._models]
+        while not self.reached(unread):
+            pulse()
+            self._take(_POLL_SECONDS)
+
+    def _take(self, timeout: float) -> bool:
+        try:
+            records = self._reader.poll(timeout, _POLL_RECORDS)
+        except OffsetGone as error:
+            raise Gap(f"the state was deleted as it was being read: {error}") from None
+        lessons: dict[int, list[journal.Entry]] = defaultdict(list)
+        latest: dict[int, Record] = {}
+        for record in records:
+            with _naming(record):
+                if record.source != self._journal:
+                    self._take_model_record(record)
+                    continue
+                number = record.partition or 0
+                latest[number] = record
+                if parcel := self.tracks[number].unwrapper.add(record):
+                    self._take_parcel(number, parcel, lessons[number])
+        for number, entries in lessons.items():
+            with _naming(latest[number]):
+                journal.teach(self.engine.model, number, entries)
+        return bool(records)
+
+    def _take_model_record(self, record: Record) -> None:
+        parcel = self._unwrapper.add(record)
+        if parcel is None:
+            return
+        model, self._unconfirmed = self._unconfirmed, None
+        self._models_read = parcel.end
+        if parcel.kind == parcels.MODEL:
+            self._unconfirmed = parcel
+        elif parcel.kind != parcels.MANIFEST:
+            raise _unknown(parcel)
+        elif model and model.number == parcel.number:
+            self.manifest = encoding.decode(encoding.MANIFEST, parcel.data, Manifest)
+            self.model_offset, self.model_bytes = model.first.offset, len(model.data)
+            self.bytes_since_model = 0
+            self._snapshot = None if self.loaded else model
+
+    def _take_parcel(self, number: int, parcel: Parcel, lessons: list[journal.Entry]) -> None:
+        track = self.tracks[number]
+        is_entry = parcel.kind == parcels.ENTRY
+        if not is_entry and parcel.kind not in (parcels.LEDGER, parcels.LEDGER_END):
+            raise _unknown(parcel)
+        if parcel.number > track.entry + is_entry:
+            raise Gap(f"{parcel.first.place} is entry {parcel.number}, after entry {track.entry}")
+        cost = max(len(parcel.data), _LEAST_ENTRY_BYTES)
+        track.bytes_since_snapshot += cost
+        if is_entry:
+            self.bytes_since_model += cost if parcel.end > track.offset else 0
+            self._take_entry(number, parcel, lessons)
+        else:
+            self._take_piece(number, parcel)
+        track.offset = max(track.offset, parcel.end)
+
+    def _take_entry(self, number: int, parcel: Parcel, lessons: list[journal.Entry]) -> None:
+        track, ledger = self.tracks[number], self.engine.ledgers.get(number)
+        track.rebuilt = None
+        for_model = parcel.number == track.entry + 1
+        for_ledger = ledger is not None and parcel.number == track.ledger_entry + 1
+        if for_model or for_ledger:
+            entry = encoding.decode(encoding.ENTRY, parcel.data, journal.Entry)
+            if for_model:
+                track.entry += 1
+                lessons.append(entry)
+                self._offer(entry.calibration)
+            if for_ledger and ledger:
+                track.ledger_entry += 1
+                journal.apply_change(ledger, journal.ledger_change(entry))
+
+    def _take_piece(self, number: int, parcel: Parcel) -> None:
+        track = self.tracks[number]
+        if parcel.piece == 0:
+            needed = number in self.engine.ledgers and parcel.number > track.ledger_entry
+            track.rebuilt = Ledger(self._settings, len(self.tracks)) if needed else None
+            track.pieces = []
+        track.pieces.append((parcel.number, parcel.first.offset, len(parcel.data)))
+        if parcel.piece != len(track.pieces) - 1 or parcel.number != track.pieces[0][0]:
+            track.pieces, track.rebuilt = [], None
+            return
+        if track.rebuilt:
+            change = encoding.decode(encoding.LEDGER, parcel.data, journal.LedgerChange)
+            journal.apply_change(track.rebuilt, change)
+        if parcel.kind == parcels.LEDGER_END:
+            if track.rebuilt and number in self.engine.ledgers:
+                self.engine.ledgers[number], track.ledger_entry = track.rebuilt, parcel.number
+            track.snapshot_offset, track.rebuilt = track.pieces[0][1], None
+            track.snapshot_bytes = sum(size for _, _, size in track.pieces)
+            track.bytes_since_snapshot = 0
+
+    def _offer(self, calibration: SavedCalibration | None) -> None:
+        if calibration and calibration.updates >= (self._calibration or calibration).updates:
+            self._calibration = calibration
+
+    def _adopt_calibration(self) -> None:
+        """Calibration is no sum, so all workers take the one that has seen the most labels."""
+        model, offered, self._calibration = self.engine.model, self._calibration, None
+        if offered and offered.updates > model.calibration.updates:
+            model.fit()
+            model.calibration.adopt(offered, model.classes.keys)
+
+
+def refusal(settings: Settings, fault: object) -> StateError:
+    return StateError(
+        f"cannot use the state of group {settings.kafka.group}: {fault}. It has been left as it "
+        "is. To start afresh, choose another kafka.group"
+    )
+
+
+@contextmanager
+def _naming(record: Record) -> Iterator[None]:
+    try:
+        yield
+    except StateError as error:
+        raise StateError(f"{record.place}: {error}") from None
+
+
+def _unknown(parcel: Parcel) -> StateError:
+    return StateError(f"its kind, {parcel.kind}, is from a newer release; upgrade stream-nb")

@@ -1,0 +1,77 @@
+"""Sorts polled records by partition number, and merges each number's topics by timestamp.
+
+With a backlog, a topic of small labels is fetched far faster than its events. Left alone it would
+run ahead by more than is remembered, so it waits for the topic that is behind.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import takewhile
+
+from stream_nb.broker.interface import Member, Offsets, Partition
+from stream_nb.records import Record
+
+# A topic that seems behind but gives nothing, as behind an open transaction, is not waited for.
+_PATIENCE_SECONDS = 2.0
+
+
+class Intake:
+    def __init__(self, member: Member, starts: Offsets, limit: int, now: float) -> None:
+        self._member = member
+        self._limit = limit
+        self._merging = len({topic for topic, _ in starts}) > 1
+        self._held: dict[Partition, list[Record]] = {place: [] for place in starts}
+        self._latest = dict.fromkeys(starts, -1.0)  # the highest timestamp fetched
+        self._heard = dict.fromkeys(starts, now)
+        self._paused: dict[Partition, int] = {}
+
+    @property
+    def holding(self) -> bool:
+        return any(self._held.values())
+
+    def take(self, records: Iterable[Record], now: float) -> dict[int, list[Record]]:
+        ready: dict[int, list[Record]] = defaultdict(list)
+        if not self._merging:
+            for record in records:
+                ready[record.partition or 0].append(record)
+            return ready
+        for record in records:
+            place = record.source, record.partition or 0
+            self._held[place].append(record)
+            self._latest[place] = max(self._latest[place], _timestamp(record))
+            self._heard[place] = now
+        horizons = self._horizons(now)
+        for place, held in self._held.items():
+            if due := _until(horizons[place[1]], held):
+                ready[place[1]] = list(heapq.merge(ready[place[1]], due, key=_timestamp))
+                del held[: len(due)]
+            self._throttle(place, now)
+        return ready
+
+    def _horizons(self, now: float) -> dict[int, float]:
+        """By partition number: the timestamp up to which every topic has been fetched."""
+        positions, ends = self._member.positions(), self._member.ends()
+        horizons: dict[int, float] = defaultdict(lambda: float("inf"))
+        for place, latest in self._latest.items():
+            behind = place not in ends or positions.get(place, 0) < ends[place]
+            if behind and (place in self._paused or now - self._heard[place] < _PATIENCE_SECONDS):
+                horizons[place[1]] = min(horizons[place[1]], latest)
+        return horizons
+
+    def _throttle(self, place: Partition, now: float) -> None:
+        held = self._held[place]
+        if len(held) > self._limit and place not in self._paused:
+            self._paused[place] = held[-1].offset + 1
+            self._member.pause([place])
+        elif len(held) <= self._limit // 2 and place in self._paused:
+            self._member.start({place: self._paused.pop(place)})
+            self._heard[place] = now
+
+
+def _until(horizon: float, records: list[Record]) -> list[Record]:
+    return list(takewhile(lambda record: _timestamp(record) <= horizon, records))
+
+
+def _timestamp(record: Record) -> float:
+    return record.timestamp or 0.0
