@@ -42,7 +42,7 @@ class WorkerSettings(Section):
 class MetricsSettings(Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 9464
-    window: CountOrDuration = 1000
+    window: CountOrDuration = 1000.0
 
     @field_validator("window")
     @classmethod
