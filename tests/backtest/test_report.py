@@ -259,3 +259,9 @@ def test_past_the_budget_a_mistake_is_scored_again_and_the_model_is_left_alone(m
         assert (mistake.id, mistake.features) == (held.id, held.features)
         assert mistake.rescored
         assert mistake.explanation["versus"] == mistake.truth
+
+
+def test_an_explanation_that_was_not_served_says_so(report_of, monkeypatch):
+    monkeypatch.setattr(mistakes, "_HELD_BYTES", 0)
+    page, _ = report_of(simulate(Simulation(features=2, label_delay=6000), 14_000))
+    assert "not those that were served" in page.text

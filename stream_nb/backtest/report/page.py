@@ -41,6 +41,7 @@ def render(findings: Findings, summary: Summary) -> str:
         rows.sort(key=lambda row: row[1].f1 or 0)
     return environment.get_template("page.html").render(
         summary=summary,
+        logs=["standard input" if name == "-" else name for name in summary.logs],
         version=version("stream-nb"),
         settings=list(_changed_settings(findings.model)),
         baseline_titles=BASELINE_TITLES,
