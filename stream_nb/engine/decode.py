@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
@@ -89,6 +90,8 @@ class Decoder:
         if label is not None:
             if type(label) is not str or not 0 < len(label) <= MAX_LABEL:
                 label = _text(label, "bad_label", label_path, MAX_LABEL)
+            elif not label.isascii():
+                label = unicodedata.normalize("NFC", label)
             if self._renamed:
                 label = self._renamed.get(label, label) or None
         time = take(body, time_path, None)

@@ -62,7 +62,7 @@ class Predictions:
         names = [self.classes[column] for column in order]
         live = self._scores.log_priors[self._steps[chosen]][:, order] > -np.inf
         always_explain = self._model.settings.predictions.explain
-        objects = []
+        objects: list[dict[str, Any]] = []
         for index, label, choice, probabilities, learned, known in zip(
             chosen.tolist(),
             self.labels[chosen].tolist(),

@@ -113,7 +113,7 @@ def _length(
     if short <= tag < short + shorts:
         length = np.int64(tag - short)
     elif long <= tag <= long + 2 and position + (width << (tag - long)) <= end:
-        width <<= tag - long
+        width <<= int(tag - long)
         length = np.int64(_big_endian(text, position, width))
         position += width
     else:

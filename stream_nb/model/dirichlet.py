@@ -17,7 +17,7 @@ from stream_nb.model.tokens import LENGTH
 # One message adds at most this to its class's share, so that a huge one cannot dilute the class.
 MAX_MESSAGE_MASS = 1000
 _MAX_COMBINATIONS = 1e200
-_OWN, _POOLED, _PRIOR, _PRODUCT = range(4)
+_OWN, _POOLED, _PRIOR, _PROBABILITY, _PRODUCT = range(5)
 
 
 class DirichletTable(KeyedTable):
@@ -30,7 +30,7 @@ class DirichletTable(KeyedTable):
             work.text,
             work.evidence,
             work.token_evidence,
-            np.empty((4, work.evidence.shape[1])),
+            np.empty((5, work.evidence.shape[1])),
         )
 
 
@@ -121,7 +121,8 @@ def _score(
     token_evidence: Array,
 ) -> None:
     classes = terms.shape[1]
-    sign = -1.0 if field.complement else 1.0
+    # A complement's probability is a divisor, so even under MLE it must not be 0.
+    sign, least = (-1.0, 1e-30) if field.complement else (1.0, 0.0)
     # A logarithm costs as much as twenty products, so take one for several smoothed tokens.
     run, pending = 8 if field.alpha > 1e-15 else 1, 0
     for number in range(cell.first_token, cell.end_token):
@@ -133,18 +134,20 @@ def _score(
             continue  # a text of unknown words is not judged by its length alone
         cell.known += token.count
         pseudo = token.pseudo if token.pseudo else field.alpha
+        row, repeats = token.row, token.count
+        # Loops without branches, which the compiler turns into vector instructions.
         for column in range(classes):
-            count = store.counts[token.row, column] if token.row >= 0 else 0.0
-            probability = max(count * terms[_OWN, column] + total * terms[_POOLED, column], 0.0)
-            probability += pseudo * terms[_PRIOR, column]
-            if field.complement:
-                probability = max(probability, 1e-30)
-            if len(token_evidence):
-                token_evidence[number, column] = sign * token.count * math.log(probability)
-            if token.count == 1:
-                terms[_PRODUCT, column] *= probability
-            else:
-                evidence[index, column] += sign * token.count * math.log(probability)
+            count = store.counts[row, column] if row >= 0 else 0.0
+            counted = max(count * terms[_OWN, column] + total * terms[_POOLED, column], 0.0)
+            terms[_PROBABILITY, column] = max(counted + pseudo * terms[_PRIOR, column], least)
+        for column in range(classes if len(token_evidence) else 0):
+            token_evidence[number, column] = sign * repeats * math.log(terms[_PROBABILITY, column])
+        if repeats == 1:
+            for column in range(classes):
+                terms[_PRODUCT, column] *= terms[_PROBABILITY, column]
+        else:
+            for column in range(classes):
+                evidence[index, column] += sign * repeats * math.log(terms[_PROBABILITY, column])
         pending += 1
         if pending == run:
             pending = _flush(terms, sign, evidence, index)

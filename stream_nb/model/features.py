@@ -5,6 +5,7 @@ also what a worker remembers and shares, so ignored fields never leave this modu
 """
 
 import math
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -99,7 +100,7 @@ class Packer:
 
     def _converted(self, features: Flat) -> Flat:
         converters, rest = self._converters, self._rest
-        converted = {
+        converted: Flat = {
             name: result
             for name, value in features.items()
             if value is not None and (result := converters.get(name, rest)(name, value)) is not None
@@ -166,7 +167,7 @@ def _narrowed(value: Value) -> Value:
 
 def _category(name: str, value: Value) -> str | None:
     if type(value) is str:
-        return value
+        return value if value.isascii() else unicodedata.normalize("NFC", value)
     return None if isinstance(value, float) and not math.isfinite(value) else spelled(value)
 
 

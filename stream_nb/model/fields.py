@@ -90,7 +90,7 @@ class Fields:
 
     def _prior(self, field: Field, options: FeatureSettings) -> dict[str, object]:
         own_counts = options.prior or options.alpha is not None
-        smoothing = options.smoothing or ("laplace" if own_counts else self._model.smoothing)
+        smoothing: str = options.smoothing or ("laplace" if own_counts else self._model.smoothing)
         alpha = self._model.alpha if options.alpha is None else options.alpha
         if options.prior:
             smoothing, alpha = "laplace", 0 if smoothing == "mle" else alpha

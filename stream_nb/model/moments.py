@@ -127,7 +127,7 @@ def _gaussian(
     distance = (x - mean) + kappa / (kappa + n) * (mean - centre)
     width = 2 * rate * (kappa + n + 1) / (kappa + n)
     peak = math.lgamma(shape + 0.5) - math.lgamma(shape) - 0.5 * math.log(math.pi * width)
-    return peak - (shape + 0.5) * math.log1p(min(distance**2 / width, 1e300))
+    return float(peak - (shape + 0.5) * math.log1p(min(distance**2 / width, 1e300)))
 
 
 @part
@@ -141,7 +141,7 @@ def _poisson(field: Row, x: float, n: float, mean: float, pooled_mean: float) ->
     shape += n * mean
     rate += n
     ways = math.lgamma(x + shape) - math.lgamma(shape) - math.lgamma(x + 1)
-    return ways - shape * math.log1p(1 / rate) - x * math.log1p(rate)
+    return float(ways - shape * math.log1p(1 / rate) - x * math.log1p(rate))
 
 
 @part
