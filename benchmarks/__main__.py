@@ -1,0 +1,44 @@
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from benchmarks import live, memory, quality, replay, start
+from benchmarks.harness import Bench
+from tests.support.data import DATA
+
+SUITES = {
+    "quality": quality.accuracy,
+    "replay": replay.text,
+    "bernoulli": replay.bernoulli,
+    "tables": replay.other_streams,
+    "throughput": live.throughput,
+    "latency": live.latency,
+    "following": live.following,
+    "start": start.start,
+    "remembered": memory.remembered,
+    "scaling": memory.scaling,
+    "soak": memory.soak,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; default: all but soak")
+    parser.add_argument("--data", type=Path, default=DATA, help="a folder with streams/*.jsonl.gz")
+    parser.add_argument("--runs", type=int, default=3, help="each figure is the median of these")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"unknown suites: {', '.join(sorted(unknown))}")
+    if not (options.data / "streams").is_dir():
+        parser.error("--data must name a folder with the public streams; see docs/benchmarks.md")
+    print(f"Python {platform.python_version()} on {os.cpu_count()} {platform.machine()} cores")
+    for name in options.suites or [name for name in SUITES if name != "soak"]:
+        print(f"\n## {name}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            for line in SUITES[name](Bench(options.data, Path(folder), options.runs)):
+                print(line, flush=True)
+
+
+main()

@@ -1,0 +1,84 @@
+"""Logs to measure on, and ways to time a process."""
+
+import gzip
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tests.support.cli import COMMAND
+
+Event = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    folder: Path
+    runs: int
+
+    def path(self, stream: str) -> Path:
+        return self.data / "streams" / f"{stream}.jsonl.gz"
+
+    def events(self, stream: str) -> list[Event]:
+        with gzip.open(self.path(stream)) as lines:
+            return [json.loads(line) for line in lines]
+
+    def lines(self, stream: str, count: int, *, labelled_every: int = 1) -> Iterator[bytes]:
+        """The stream over and over, with unique ids."""
+        tails = [
+            json.dumps({"features": event["features"]} | label)[1:].encode()
+            for event in self.events(stream)
+            for label in ({"label": event["label"]}, {})
+        ]
+        for number in range(count):
+            tail = tails[2 * number % len(tails) + bool((number + 1) % labelled_every)]
+            yield b'{"id": "m%d", %s' % (number, tail)
+
+    def write(self, name: str, lines: Iterable[bytes]) -> Path:
+        path = self.folder / name
+        with path.open("wb") as file:
+            file.writelines(line + b"\n" for line in lines)
+        return path
+
+    def medians(self, *measures: Callable[[], float]) -> list[float]:
+        """The measures take turns, so that a slow spell of the machine hits all alike."""
+        rounds = [[measure() for measure in measures] for _ in range(self.runs)]
+        return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_mb: float
+
+
+def run(*arguments: object, **environment: str) -> Usage:
+    """One whole `stream-nb` process, from start to exit."""
+    started = time.perf_counter()
+    command = [*COMMAND, *map(str, arguments)]
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, env=os.environ | environment
+    ) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode:
+        raise subprocess.CalledProcessError(child.returncode, command)
+    return Usage(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def chunks(items: Iterable[bytes], size: int) -> Iterator[list[bytes]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk

@@ -1,0 +1,131 @@
+"""The worker on Apache Kafka, which shares the machine's cores with it."""
+
+import itertools
+import json
+import statistics
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+
+from benchmarks.harness import Bench, chunks, timed
+from stream_nb.engine import journal
+from stream_nb.engine.decode import Decoder
+from stream_nb.engine.engine import Engine
+from stream_nb.model import encoding
+from stream_nb.model.model import Model
+from stream_nb.records import Record
+from stream_nb.settings import Settings
+from stream_nb.settings.kafka import KafkaSettings
+from tests.support.kafka import LocalKafka
+from tests.support.workers import Group, WorkerProcess
+
+CLIENTS = ("kafka-python", "confluent")
+
+
+def new_group(bench: Bench, broker: LocalKafka, client: str, topic: str | None = None) -> Group:
+    name = uuid.uuid4().hex
+    settings = KafkaSettings(
+        bootstrap_servers=(broker.address,),
+        client=client,
+        group=name,
+        input=(topic or f"{name}-events",),
+        output=f"{name}-predictions",
+    )
+    group = Group(settings, bench.folder)
+    group.broker.create_topic(settings.output, 1, {})
+    return group
+
+
+def throughput(bench: Bench) -> Iterator[str]:
+    """Each drains the same backlog of SMS messages, half of them labelled."""
+    with LocalKafka() as broker:
+        with new_group(bench, broker, "confluent", "backlog") as group:
+            for chunk in chunks(bench.lines("sms", 500_000, labelled_every=2), 20_000):
+                group.send(*chunk)
+        counts = {"river": 24_000, "bare": 150_000, "kafka-python": 200_000, "confluent": 500_000}
+        measures = [partial(_events_a_second, bench, broker, *it) for it in counts.items()]
+        river, bare, *ours = bench.medians(*measures)
+    yield f"River in a kafka-python loop: {river:,.0f} events a second"
+    yield f"bare transactional kafka-python loop: {bare:,.0f} events a second"
+    for client, rate in zip(CLIENTS, ours, strict=True):
+        ratios = f"{rate / river:.1f} times River's loop, {rate / bare:.0%} of the bare loop"
+        yield f"worker on {client}: {rate:,.0f} events a second, {ratios}"
+
+
+def _events_a_second(bench: Bench, broker: LocalKafka, kind: str, count: int) -> float:
+    """From the output's growth, leaving out the first tenth and so the start-up."""
+    with new_group(bench, broker, kind if kind in CLIENTS else CLIENTS[0], "backlog") as group:
+        output = group.kafka.output
+        if kind in CLIENTS:
+            group.start()
+        else:
+            command = [sys.executable, "-m", "benchmarks.loops", kind, broker.address]
+            group.workers.append(WorkerProcess([*command, "backlog", output], bench.folder / "log"))
+
+        def reach(predictions: int) -> tuple[float, int]:
+            def written() -> int:
+                end = group.broker.end_offsets([(output, 0)])[output, 0]
+                return end if end >= predictions else 0
+
+            end = group.workers[0].wait_for(written, timeout=300)
+            return time.perf_counter(), end
+
+        (started, first), (ended, last) = reach(count // 20), reach(count // 2)
+    return 2 * (last - first) / (ended - started)
+
+
+def latency(bench: Bench) -> Iterator[str]:
+    with LocalKafka() as broker:
+        for client in CLIENTS:
+            runs = [_delays(bench, broker, client) for _ in range(bench.runs)]
+            p50, p99 = (statistics.median(run[index] for run in runs) for index in (49, 98))
+            yield f"{client}, 1,000 events/s: p50 {p50 * 1e3:.0f} ms, p99 {p99 * 1e3:.0f} ms"
+
+
+def _delays(bench: Bench, broker: LocalKafka, client: str) -> list[float]:
+    """Percentiles from when an event was due to be sent until a read-committed consumer has its
+    prediction, over ten seconds that follow three of warming up."""
+    lines, delays = list(bench.lines("sms", 13_000, labelled_every=2)), {}
+    with new_group(bench, broker, client) as group, closing(group.broker.reader()) as reader:
+        worker = group.start().wait_ready()
+        reader.assign({(group.kafka.output, 0): 0})
+        started = time.perf_counter()
+
+        def send() -> None:
+            sent = 0
+            while sent < len(lines):
+                time.sleep(0.002)
+                due = min(int((time.perf_counter() - started) * 1000), len(lines))
+                group.send(*lines[sent:due])
+                sent = due
+
+        threading.Thread(target=send, daemon=True).start()
+        while len(delays) < len(lines) // 2:
+            assert worker.process.poll() is None, worker.log
+            for record in reader.poll(0.1, 1000):
+                number = int(json.loads(record.value)["id"][1:])
+                delays[number] = time.perf_counter() - started - number / 1000
+    return statistics.quantiles([it for number, it in delays.items() if number >= 3000], n=100)
+
+
+def following(bench: Bench) -> Iterator[str]:
+    """What another worker's label costs: reading its journal entry, and learning it."""
+    settings, size, count = Settings(), 2000, 200_000
+    owner, decoder, entries = Engine(Model(settings)), Decoder(settings), []
+    for chunk in chunks(bench.lines("sms", count, labelled_every=2), size):
+        events, _ = decoder.decode(map(Record, chunk, itertools.repeat(""), itertools.count()))
+        entry = journal.entry_for(owner.model, owner.ledger(0), owner.process(events))
+        entries.append(encoding.encode(encoding.ENTRY, entry))
+
+    def follow() -> None:
+        model = Model(settings)
+        for data in entries:
+            journal.teach(model, 0, [encoding.decode(encoding.ENTRY, data, journal.Entry)])
+
+    (seconds,) = bench.medians(lambda: timed(follow))
+    size_each = sum(map(len, entries)) / count
+    yield f"{2 * seconds / count * 1e6:.1f} µs a label; {size_each:.0f} journal bytes an event"

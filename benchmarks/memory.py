@@ -1,0 +1,90 @@
+"""Peak resident memory: against the log's length, for remembered events, and in a long soak."""
+
+import itertools
+import json
+import random
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from benchmarks.harness import Bench, run
+from benchmarks.live import new_group
+from stream_nb.modelfile import load
+from tests.support.kafka import LocalKafka
+
+_SOAK_SECONDS = 15 * 60
+_SOAK_RATE = 2500
+
+
+def scaling(bench: Bench) -> Iterator[str]:
+    small, large = (
+        run("replay", bench.write("log.jsonl", bench.lines("sms", count)))
+        for count in (10**6, 10**7)
+    )
+    yield f"1,000,000 SMS messages: {small.seconds:.1f} s, {small.peak_mb:.0f} MB"
+    yield f"10,000,000: {large.seconds:.1f} s, {large.peak_mb:.0f} MB"
+    yield f"ten times the events: {large.seconds / small.seconds:.1f} times the time"
+    for tokens in (2 * 10**6, 10**7):
+        log = bench.write("log.jsonl", _ever_new_words(tokens // 10))
+        usage = run("replay", log, "--set", "features.text.tokenizer=words")
+        yield f"{tokens:,} unique tokens, in events without ids: {usage.peak_mb:.0f} MB"
+
+
+def remembered(bench: Bench) -> Iterator[str]:
+    """The label of the first message comes last, and must still find it."""
+    count = 1_000_000
+    taught = (line.replace(b'"m', b'"t', 1) for line in bench.lines("sms", 100))
+    unlabelled = bench.lines("sms", count, labelled_every=count + 1)
+    log = bench.write(
+        "log.jsonl", itertools.chain(taught, unlabelled, [b'{"id":"m0","label":"x"}'])
+    )
+    model = bench.folder / "model.snb"
+    usage = run("replay", log, "--set", "labels.max_bytes=1GB", "--save-model", model)
+    assert "x" in _classes_learned(model), "the first message was forgotten"
+    yield f"a million remembered SMS messages: {usage.peak_mb:.0f} MB for the whole process"
+
+
+def soak(bench: Bench) -> Iterator[str]:
+    """Default settings, ever new ids, and three new words in each message."""
+    rng, messages = random.Random(0), itertools.cycle(enumerate(bench.events("sms")))
+    with LocalKafka() as broker, new_group(bench, broker, "kafka-python") as group:
+        worker = group.start().wait_ready()
+        process, started, peak = psutil.Process(worker.process.pid), time.monotonic(), 0
+        for second in range(1, _SOAK_SECONDS + 1):
+            group.send(
+                *(_with_new_words(*it, rng) for it in itertools.islice(messages, _SOAK_RATE))
+            )
+            while True:
+                peak = max(peak, process.memory_info().rss)
+                if time.monotonic() >= started + second:
+                    break
+                time.sleep(0.02)
+            if second % 180 == 0:
+                yield f"after {second // 60} minutes: peak {peak / 1e6:.0f} MB"
+        events = _SOAK_SECONDS * _SOAK_RATE
+        worker.wait_metric("events_total", events)
+        pruned = worker.metric("cap_hits_total", part="vocabulary")
+        kept = worker.metric("remembered_events")
+        yield f"{events:,} events, {pruned:,.0f} tokens pruned, {kept:,.0f} ids kept"
+        time.sleep(5)
+        yield f"idle CPU: {process.cpu_percent(interval=20):.1f}% of one core"
+
+
+def _classes_learned(path: Path) -> list[str]:
+    classes = load(path).classes
+    return [name for name, count in zip(classes.names, classes.labels, strict=True) if count]
+
+
+def _with_new_words(number: int, event: dict, rng: random.Random) -> dict:
+    words = " ".join(rng.randbytes(5).hex() for _ in range(3))
+    label = {"label": event["label"]} if number % 2 else {}
+    features = {"text": f"{event['features']['text']} {words}"}
+    return {"id": rng.randbytes(16).hex(), "features": features} | label
+
+
+def _ever_new_words(count: int) -> Iterator[bytes]:
+    for number in range(count):
+        text = " ".join(f"w{10 * number + word}" for word in range(10))
+        yield json.dumps({"features": {"text": text}, "label": number % 2}).encode()

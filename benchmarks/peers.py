@@ -1,0 +1,89 @@
+"""What users run today: River's Naive Bayes, and Vowpal Wabbit's logistic regression."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from river import feature_extraction, naive_bayes
+
+from benchmarks.harness import Event
+
+
+class RiverText:
+    def __init__(self, kind: type = naive_bayes.MultinomialNB) -> None:
+        self._model = feature_extraction.BagOfWords() | kind()
+
+    def predict(self, features: Event) -> dict[str, float]:
+        return self._model.predict_proba_one(features["text"])
+
+    def learn(self, features: Event, label: str) -> None:
+        self._model.learn_one(features["text"], label)
+
+
+class RiverTable:
+    """River has no mixed model. This is the nearest: Gaussian numbers times counted categories."""
+
+    def __init__(self) -> None:
+        self._numbers, self._categories = naive_bayes.GaussianNB(), naive_bayes.MultinomialNB()
+
+    def predict(self, features: Event) -> dict[str, float]:
+        numbers, categories = self._split(features)
+        by_numbers = self._numbers.predict_proba_one(numbers)
+        joint = {
+            label: probability * by_numbers[label] / self._categories.p_class(label)
+            for label, probability in self._categories.predict_proba_one(categories).items()
+        }
+        total = sum(joint.values()) or 1
+        return {label: value / total for label, value in joint.items()}
+
+    def learn(self, features: Event, label: str) -> None:
+        numbers, categories = self._split(features)
+        self._numbers.learn_one(numbers, label)
+        self._categories.learn_one(categories, label)
+
+    @staticmethod
+    def _split(features: Event) -> tuple[Event, Event]:
+        numbers = {name: it for name, it in features.items() if isinstance(it, int | float)}
+        return numbers, {f"{name}={it}": 1 for name, it in features.items() if isinstance(it, str)}
+
+
+def river_for(event: Event) -> RiverText | RiverTable:
+    return RiverText() if "text" in event["features"] else RiverTable()
+
+
+def river_loop(model: RiverText | RiverTable, lines: Iterable[bytes]) -> list[dict[str, float]]:
+    predictions = []
+    for line in lines:
+        event = json.loads(line)
+        predictions.append(model.predict(event["features"]))
+        model.learn(event["features"], event["label"])
+    return predictions
+
+
+def wabbit_features(features: Event) -> str:
+    words: list[str] = []
+    for name, value in features.items():
+        if name == "text":
+            words += re.findall(r"\w\w+", value.lower())
+        elif isinstance(value, str):
+            words.append(re.sub(r"[\s:|]", "_", f"{name}={value}"))
+        elif value is not None:
+            words.append(f"{name}:{value}")
+    return " ".join(words)
+
+
+def wabbit_loop(events: list[Event]) -> Iterator[dict[str, float]]:
+    """With default settings. Unlike the others, it must be told the classes in advance."""
+    from vowpalwabbit import Workspace
+
+    classes = sorted({event["label"] for event in events})
+    binary = len(classes) == 2
+    kind = "--link logistic" if binary else f"--oaa {len(classes)} --probabilities"
+    model: Any = Workspace(f"--loss_function logistic {kind} --quiet")
+    for event in events:
+        features, index = wabbit_features(event["features"]), classes.index(event["label"])
+        answer = model.predict(f"| {features}")
+        yield dict(zip(classes, [1 - answer, answer] if binary else answer, strict=True))
+        model.learn(f"{2 * index - 1 if binary else index + 1} | {features}")
+    model.finish()

@@ -1,0 +1,84 @@
+"""Replay's speed. Ours is the whole process; a peer's is its loop alone, on the log's start."""
+
+import json
+import random
+from collections.abc import Callable, Iterator
+
+from river import naive_bayes
+
+from benchmarks.harness import Bench, run, timed
+from benchmarks.peers import RiverText, river_for, river_loop, wabbit_features
+
+_BERNOULLI = ("--set", "features.text.counting=bernoulli")
+
+
+def text(bench: Bench) -> Iterator[str]:
+    from vowpalwabbit import Workspace
+
+    count, events = 1_000_000, bench.events("sms")
+    examples = [
+        f"{1 if it['label'] == 'spam' else -1} | {wabbit_features(it['features'])}".encode()
+        for it in events
+    ]
+    tokenised = bench.write("sms.vw", (examples[n % len(examples)] for n in range(count)))
+    arguments = ["--loss_function", "logistic", "--quiet", "-d", str(tokenised)]
+    ours, river, wabbit = bench.medians(
+        _ours(bench, "sms", count),
+        _river(bench, "sms", 20_000),
+        lambda: timed(lambda: Workspace(arg_list=arguments).finish()) / count,
+    )
+    yield _versus("a million SMS messages", ours, river)
+    yield _versus("native Vowpal Wabbit, on text already tokenised", wabbit, river)
+
+
+def other_streams(bench: Bench) -> Iterator[str]:
+    for stream, count, peer_count in (("adult", 500_000, 20_000), ("banking77", 200_000, 2000)):
+        ours, river = bench.medians(_ours(bench, stream, count), _river(bench, stream, peer_count))
+        yield _versus(f"{stream}, {count:,} events", ours, river)
+
+
+def bernoulli(bench: Bench) -> Iterator[str]:
+    # River's cost grows with its lexicon, so it is timed once it has learned the whole of it.
+    events, peer = bench.events("sms"), RiverText(naive_bayes.BernoulliNB)
+    for event in events:
+        peer.learn(event["features"], event["label"])
+    sample = list(bench.lines("sms", 200))
+    ours, river = bench.medians(
+        _ours(bench, "sms", 500_000, *_BERNOULLI),
+        lambda: timed(lambda: river_loop(peer, sample)) / len(sample),
+    )
+    yield _versus("Bernoulli, 500,000 SMS messages", ours, river)
+
+    count, words = 300_000, ("--set", "features.text.tokenizer=words")
+    logs = [bench.write(f"{size}.jsonl", _synthetic(size, count)) for size in (1000, 100_000)]
+    small, large = bench.medians(
+        *(lambda log=log: run("replay", log, *_BERNOULLI, *words).seconds / count for log in logs)
+    )
+    yield (
+        f"synthetic messages of 15 words: {small * 1e6:.1f} µs over 1,000 words, "
+        f"{large * 1e6:.1f} µs over 100,000: {large / small:.2f} times"
+    )
+
+
+def _ours(bench: Bench, stream: str, count: int, *options: str) -> Callable[[], float]:
+    log = bench.write(f"{stream}.jsonl", bench.lines(stream, count))
+    run("replay", bench.path(stream), *options)  # warms the kernel cache
+    return lambda: run("replay", log, *options).seconds / count
+
+
+def _river(bench: Bench, stream: str, count: int) -> Callable[[], float]:
+    lines = list(bench.lines(stream, count))
+    return lambda: timed(lambda: river_loop(river_for(json.loads(lines[0])), lines)) / count
+
+
+def _synthetic(lexicon: int, count: int) -> Iterator[bytes]:
+    rng = random.Random(0)
+    for number in range(count):
+        message = " ".join(f"w{word:06d}" for word in rng.choices(range(lexicon), k=15))
+        event = {"id": number, "features": {"text": message}, "label": rng.choice("ab")}
+        yield json.dumps(event).encode()
+
+
+def _versus(work: str, ours: float, river: float) -> str:
+    costs = f"{ours * 1e6:.1f} µs an event, River {river * 1e6:.0f} µs"
+    return f"{work}: {costs}: {river / ours:.0f} times"
