@@ -64,14 +64,14 @@ services:
       timeout: 5s
       start_period: 60s
 
-  # Labels come 1,000 events late, and the distribution changes every 60,000 events.
+  # Labels come 200 events late, and the distribution changes every five minutes.
   feed:
     <<: *stream-nb
     command:
       - sh
       - -c
       - >-
-        stream-nb simulate --seed $$(date +%s) --events 10000000 --label-delay 1000 --drift 60000
+        stream-nb simulate --seed $$(date +%s) --events 10000000 --label-delay 200 --drift 30000
         | stream-nb feed - --rate 200
     depends_on:
       worker: {condition: service_healthy}

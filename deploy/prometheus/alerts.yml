@@ -23,8 +23,9 @@ groups:
           summary: "Worker {{ $labels.instance }} does not answer. Others of its group do."
           runbook: docs/runbook.md#streamnbworkerdown
 
+      # An average, because a worker that fails over and over is ready for a moment each time.
       - alert: StreamNBWorkerNotReady
-        expr: stream_nb_ready == 0
+        expr: avg_over_time(stream_nb_ready[5m]) < 0.5 and stream_nb_ready
         for: 10m
         labels:
           severity: critical
@@ -34,7 +35,7 @@ groups:
 
       - alert: StreamNBStalled
         expr: |
-          stream_nb_lag_records > 0
+          (stream_nb_lag_records > 0 or rate(stream_nb_commit_failures_total[5m]) > 0)
           unless on (job, instance) rate(stream_nb_commit_duration_seconds_count[5m]) > 0
         for: 5m
         labels:
@@ -140,7 +141,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: "The error rate of {{ $labels.job }} has changed within the last hour."
+          summary: "The error rate of {{ $labels.job }} has risen within the last hour."
           runbook: docs/runbook.md#streamnbdrift
 
       # An overlong text is cut short and still classified, which is no reason to call anyone.

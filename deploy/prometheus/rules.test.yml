@@ -80,11 +80,11 @@ tests:
         eval_time: 5m
         exp_alerts: []
 
-  - name: StreamNBWorkerNotReady fires after ten minutes
+  - name: StreamNBWorkerNotReady fires although the worker is ready now and then
     interval: 1m
     input_series:
       - series: stream_nb_ready{job="g", instance="a"}
-        values: 0x15
+        values: 0x5 1 0x3 1 0x5
     alert_rule_test:
       - alertname: StreamNBWorkerNotReady
         eval_time: 11m
@@ -118,6 +118,22 @@ tests:
     alert_rule_test:
       - alertname: StreamNBStalled
         eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: g, instance: a, severity: critical}
+            exp_annotations:
+              summary: Worker a has records to read and commits nothing.
+              runbook: docs/runbook.md#streamnbstalled
+
+  - name: StreamNBStalled fires when every attempt fails before the lag is known
+    interval: 1m
+    input_series:
+      - series: stream_nb_commit_failures_total{job="g", instance="a"}
+        values: 0+12x20
+      - series: stream_nb_commit_duration_seconds_count{job="g", instance="a"}
+        values: 0x20
+    alert_rule_test:
+      - alertname: StreamNBStalled
+        eval_time: 8m
         exp_alerts:
           - exp_labels: {job: g, instance: a, severity: critical}
             exp_annotations:
@@ -385,7 +401,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: g, severity: info}
             exp_annotations:
-              summary: The error rate of g has changed within the last hour.
+              summary: The error rate of g has risen within the last hour.
               runbook: docs/runbook.md#streamnbdrift
 
   - name: StreamNBDrift is quiet an hour later

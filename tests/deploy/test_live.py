@@ -1,0 +1,159 @@
+"""Two workers on Apache Kafka, started as the image starts them, and scraped by Prometheus."""
+
+import json
+import math
+import os
+import random
+import shutil
+import subprocess
+import sys
+import time
+import urllib.parse
+import urllib.request
+from collections import Counter
+from contextlib import contextmanager, suppress
+
+import pytest
+import yaml
+
+from tests.deploy.files import DEPLOY, queries, run
+from tests.support.cli import COMMAND
+from tests.support.kafka import free_ports
+from tests.support.workers import Group, eventually
+
+COMPILING = "compiling the model's kernels"
+SCRAPE_SECONDS = 0.1
+SETTINGS = (
+    "features.title.counting=bernoulli",
+    "features.country.type=category",
+    "model.max_vocabulary=100",
+    "model.calibrate=false",  # which after so few labels would vary with the order of partitions
+    "decision.rule=risk",
+    "decision.loss={deliver={spam=1}, quarantine={ham=3}}",
+)
+
+
+@pytest.fixture
+def image_command(instructions, tmp_path):
+    """The image's kernels, entry point and variables, around the package that is under test."""
+    declared = [word for it in instructions if it.cmd == "ENV" for word in it.value]
+    variables = dict(zip(declared[::2], declared[1::2], strict=True))
+    cpu = {"NUMBA_CPU_NAME": variables["NUMBA_CPU_NAME"]}
+    built = subprocess.run(
+        [sys.executable, DEPLOY / "image/compile_kernels.py"],
+        env=os.environ | cpu | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert built.returncode == 0, built.stderr
+    assert COMPILING in built.stderr
+    (tmp_path / "bin").mkdir()
+    entrypoint = shutil.copy(DEPLOY / "image/entrypoint", tmp_path / "bin")
+
+    def command(container):
+        cache = {"NUMBA_CACHE_DIR": f"{tmp_path / container}{variables['NUMBA_CACHE_DIR']}"}
+        return ["env", *map("=".join, (cpu | cache).items()), entrypoint, *COMMAND]
+
+    return command
+
+
+@contextmanager
+def prometheus(program, workers, folder):
+    """Gives a function from a query to its values by labels."""
+    interval = f"{SCRAPE_SECONDS * 1000:.0f}ms"
+    targets = [worker.address.removeprefix("http://") for worker in workers]
+    config = {
+        "global": {"scrape_interval": interval, "evaluation_interval": "500ms"},
+        "rule_files": [str(DEPLOY / "prometheus" / it) for it in ("recording.yml", "alerts.yml")],
+        "scrape_configs": [{"job_name": "live", "static_configs": [{"targets": targets}]}],
+    }
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def ask(query):
+        form = urllib.parse.urlencode({"query": query}).encode()
+        with opener.open(f"http://{address}/api/v1/query", form, timeout=30) as response:
+            result = json.load(response)["data"]["result"]
+        return {tuple(it["metric"].values()): float(it["value"][1]) for it in result}
+
+    def scraping():
+        with suppress(OSError):
+            return ask("sum(stream_nb_ready)") == {(): len(workers)}
+
+    arguments = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=warn"]
+    server = subprocess.Popen([program, *arguments, f"--web.listen-address={address}"], cwd=folder)
+    try:
+        eventually(scraping, what="the first scrapes")
+        yield ask
+    finally:
+        server.kill()
+        server.wait()
+
+
+def noisy_events(count, prefix):
+    chance = random.Random(prefix)
+    for number in range(count):
+        label = chance.choice(["ham", "spam"])
+        look = label if chance.random() < 0.8 else {"ham": "spam", "spam": "ham"}[label]
+        text = f"{look} word{chance.randrange(500)}"
+        features = {"body": text, "title": text, "country": look, "amount": chance.random()}
+        yield {"id": f"{prefix}{number}", "features": features}, label
+
+
+def test_prometheus_shows_what_the_group_did(tool, image_command, kafka_settings, tmp_path):
+    promtool, program = tool("promtool"), tool("prometheus")
+    with Group(kafka_settings, tmp_path, partitions=4) as group:
+        workers = [group.start(*SETTINGS, command=image_command(name)) for name in "ab"]
+        group.send(*(event | {"label": label} for event, label in noisy_events(200, "old")))
+        for worker in workers:
+            worker.wait_metric("assigned_partitions", 2)
+            worker.wait_metric("learned_events", 200)
+
+        with prometheus(program, workers, tmp_path) as ask:
+
+            def wait_for(series, total):
+                eventually(lambda: ask(f"sum(stream_nb_{series})") == {(): total}, what=series)
+
+            def counted():
+                names = "correct_predictions", "scored_predictions", "scored_labels"
+                return [Counter(ask(f"sum by (class) (stream_nb_{it}_total)")) for it in names]
+
+            wait_for("scored_labels_total", 200)
+            began, before = time.time(), counted()
+            time.sleep(10 * SCRAPE_SECONDS)  # An increase needs samples from before it.
+            events = list(noisy_events(400, "new"))
+            labels = {event["id"]: label for event, label in events[:300]}
+            group.send(*(event for event, _ in events), b"not JSON")
+            wait_for("predictions_total", 400)
+            group.send(*({"id": name, "label": label} for name, label in labels.items()))
+            wait_for("scored_labels_total", 500)
+            added = [now - then for now, then in zip(counted(), before, strict=True)]
+            time.sleep(5 * SCRAPE_SECONDS)
+            shown = [
+                (title, ask(query))
+                for title, query in queries(f"{time.time() - began:.0f}s", "live")
+            ]
+            eventually(lambda: ask('ALERTS{alertname="StreamNBDeadLetters"}'), what="the alert")
+            recorded = ask("job_class:stream_nb_precision:ratio_increase1h")
+
+        for worker in workers:
+            run(promtool, "check", "metrics", input=worker.get("/metrics")[1])
+            assert worker.metric("labels_total", result="joined") > 0
+            assert COMPILING not in worker.log
+        served = {it["id"]: it["label"] for it in group.predictions() if it["id"] in labels}
+
+    assert [title for title, values in shown if not values] == []
+    assert [title for title, values in shown if any(map(math.isnan, values.values()))] == []
+    correct = Counter((label,) for name, label in served.items() if label == labels[name])
+    predicted, support = (Counter((it,) for it in each.values()) for each in (served, labels))
+    assert added == [correct, predicted, support]
+    for title, totals in (("Precision", predicted), ("Recall", support)):
+        expected = {name: correct[name] / total for name, total in totals.items()}
+        assert all(0.5 < value < 1 for value in expected.values()), expected
+        # Prometheus stretches each worker's increase to the window by a slightly different factor.
+        assert dict(shown)[title] == pytest.approx(expected, abs=0.005)
+    assert len(recorded) == 2
+    assert dict(shown)["Label coverage"] == pytest.approx({(): 0.75}, abs=0.03)
+    assert sum(dict(shown)["Learned labels"].values()) == 500
