@@ -1,9 +1,9 @@
 """What all sections share: they are frozen, refuse unknown keys, and read units alike."""
 
 import re
-from typing import Annotated
+from typing import Annotated, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)\s*", re.IGNORECASE)
@@ -18,6 +18,21 @@ class Section(BaseModel):
         hide_input_in_errors=True,
         defer_build=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        return {key: cls._choice(key, value) for key, value in given.items()}
+
+    @classmethod
+    def _choice(cls, key: str, value: object) -> object:
+        if not isinstance(value, str) or key not in cls.model_fields:
+            return value
+        options = get_args(cls.model_fields[key].annotation)
+        choices = (*options, *(choice for option in options for choice in get_args(option)))
+        return value.lower() if value.lower() in choices else value
 
 
 def seconds(duration: object) -> float:

@@ -20,6 +20,7 @@ Tree = dict[str, Any]
 
 _PREFIX = "STREAM_NB_"
 _MAX_FILE_BYTES = 10**7
+_PASTED = set("\u00a0\u2018\u2019\u201c\u201d")
 _KEY_PART = re.compile(r'"([^"]*)"|\'([^\']*)\'|([^.]+)')
 
 
@@ -34,7 +35,7 @@ def load_settings(
     tree = _read(file) if file else {}
     for name, value in environ.items():
         if name.startswith(_PREFIX) and "__" in name:
-            _assign(tree, name.removeprefix(_PREFIX).lower().split("__"), value)
+            _assign(tree, _as_spelled_in(tree, name.removeprefix(_PREFIX).split("__")), value)
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         path = ["".join(part) for part in _KEY_PART.findall(key.strip())]
@@ -63,13 +64,24 @@ def _read(file: Path) -> Tree:
             content = stream.read(_MAX_FILE_BYTES + 1)
         if len(content) > _MAX_FILE_BYTES:
             raise InputError(f"{file}: a config is at most 10 MB; is this the data file?")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig"))
+        return tomllib.loads(text)
     except OSError as error:
         raise InputError(f"{file}: cannot read the config: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{file}: the config is not UTF-8; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{file}: the config is not valid TOML: {error}") from None
+        pasted = "; retype its curly quotes or no-break spaces" if set(text) & _PASTED else ""
+        raise InputError(f"{file}: the config is not valid TOML: {error}{pasted}") from None
+
+
+def _as_spelled_in(tree: object, path: Sequence[str]) -> list[str]:
+    """A variable's name has no letter case, but a field's or a class's has."""
+    if not path:
+        return []
+    keys = tree if isinstance(tree, dict) else {}
+    key = next((key for key in keys if key.lower() == path[0].lower()), path[0].lower())
+    return [key, *_as_spelled_in(keys.get(key), path[1:])]
 
 
 def _assign(tree: Tree, path: Sequence[str], text: str) -> None:
