@@ -1,0 +1,114 @@
+"""What the demo feeds: River's Phishing set, a synthetic drifting stream, or the user's log."""
+
+import csv
+import gzip
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from stream_nb.backtest.simulation import Simulation, simulate
+from stream_nb.demo.mixing import Delivery
+from stream_nb.engine.decode import Decoder
+from stream_nb.errors import InputError
+from stream_nb.records import Record, Rejection
+from stream_nb.settings import Settings
+from stream_nb.sources import Batch, open_log
+
+DRIFT_EVENTS = 2000
+
+_DRIFT_RATE = 500
+_LOG_RATE = 2000
+_READ_AHEAD_RECORDS = 30_000
+_READ_AHEAD_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Stream:
+    title: str
+    about: str
+    items: Iterator[Record | Rejection]
+    deliveries: tuple[Delivery, ...]  # labelled events take these in turn
+    size: int | None = None  # where known, the items are spread over the time
+    rate: float = _LOG_RATE  # items a second otherwise
+    endless: bool = False
+    warnings: Sequence[str] = field(default_factory=list)  # grows as the items are read
+
+
+def phishing(settings: Settings) -> Stream:
+    # Importing river.datasets takes seconds.
+    packed = (resources.files("river") / "datasets" / "phishing.csv.gz").read_bytes()
+    keys, events = settings.events, []
+    for number, row in enumerate(csv.DictReader(gzip.decompress(packed).decode().splitlines()), 1):
+        label = "phishing" if row.pop("is_phishing") == "1" else "legitimate"
+        features = {name: float(value) for name, value in row.items()}
+        events.append({keys.id: f"site-{number}", "features": features, keys.label: label})
+    return Stream(
+        f"{len(events):,} real websites, phishing or legitimate",
+        "Data: Website Phishing (Abdelhamid, Ayesh and Thabtah; UCI), as River ships it.",
+        _records(events, "phishing"),
+        ("inline", "late", "inline", "late", "never"),
+        size=len(events),
+    )
+
+
+def drifting(settings: Settings) -> Stream:
+    events = simulate(Simulation(classes=3, drift=DRIFT_EVENTS), keys=settings.events)
+    # The simulator's clock would overtake the real one, so the records' timestamps stand in.
+    untimed = (event | {settings.events.time: None} for event in events)
+    return Stream(
+        "a synthetic stream that drifts",
+        f"Data: synthetic, with a new distribution every {DRIFT_EVENTS:,} events.",
+        _records(untimed, "synthetic"),
+        ("inline", "late"),
+        rate=_DRIFT_RATE,
+        endless=True,
+    )
+
+
+def from_log(name: str, settings: Settings) -> Stream:
+    """Reads the start at once: to learn the size, and to refuse a useless log before any wait."""
+    log, decoder = open_log([name], settings, need_label=True), Decoder(settings)
+    batches = log.batches()
+    head: list[Record | Rejection] = []
+    first_fault: Rejection | None = None
+    usable = unlabelled = held = 0
+    size = None
+    for batch in batches:
+        events, undecoded = decoder.decode(batch.records)
+        head += _items(batch)
+        held += sum(len(record.value) for record in batch.records)
+        usable += len(events)
+        unlabelled += sum(it.features is not None and it.label is None for it in events)
+        first_fault = first_fault or next(chain(batch.rejections, undecoded), None)
+        may_wait = usable and not log.rereadable
+        if may_wait or len(head) > _READ_AHEAD_RECORDS or held > _READ_AHEAD_BYTES:
+            break
+    else:
+        size = len(head)
+    if not usable:
+        raise InputError(
+            f"found no usable event in the log; the first fault is {first_fault}"
+            if first_fault
+            else "the log holds no events"
+        )
+    return Stream(
+        "standard input" if name == "-" else name,
+        "" if unlabelled else "Every second label was sent late, to give events to predict.",
+        chain(head, chain.from_iterable(map(_items, batches))),
+        ("inline",) if unlabelled else ("inline", "late"),
+        size=size,
+        warnings=log.warnings,
+    )
+
+
+def _items(batch: Batch) -> list[Record | Rejection]:
+    return [*batch.rejections, *batch.records]
+
+
+def _records(events: Iterable[dict[str, Any]], source: str) -> Iterator[Record]:
+    for number, event in enumerate(events, 1):
+        yield Record(msgspec.json.encode(event), source, number)

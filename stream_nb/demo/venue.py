@@ -1,0 +1,70 @@
+"""Where the demo runs: on the embedded broker, or under throw-away names on the user's cluster."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from stream_nb.broker import connect
+from stream_nb.broker.embedded import embedded_broker
+from stream_nb.broker.interface import Broker
+from stream_nb.settings import Settings
+from stream_nb.settings.base import Section
+from stream_nb.worker import topics
+
+S = TypeVar("S", bound=Section)
+
+_DRIFT_HALF_LIFE = 200.0
+_DRIFT_WINDOW = 400.0
+_DRIFT_REMEMBERED_BYTES = 8 * 10**6
+_NEVER_BYTES = 2**60
+
+
+@dataclass(frozen=True)
+class Venue:
+    settings: Settings
+    broker: Broker
+    new_topics: list[str]  # on a real cluster
+
+
+@contextmanager
+def open_venue(settings: Settings) -> Iterator[Venue]:
+    """A cluster is the user's if they gave its address, even the default one."""
+    kafka = settings.kafka
+    if "bootstrap_servers" not in kafka.model_fields_set:
+        # This broker cannot restore, and a large snapshot would push unread entries out of it.
+        worker = settings.worker.model_copy(update={"snapshot_bytes": _NEVER_BYTES})
+        with embedded_broker(kafka) as kafka, closing(connect(kafka)) as broker:
+            yield Venue(settings.model_copy(update={"kafka": kafka, "worker": worker}), broker, [])
+        return
+    name = f"stream-nb-demo-{secrets.token_hex(3)}"
+    kafka = _unless_given(
+        kafka,
+        group=name,
+        input=(f"{name}-events",),
+        output=f"{name}-predictions",
+        dead_letters=f"{name}-dead-letters",
+    )
+    worker = _unless_given(settings.worker, start="latest")
+    with closing(connect(kafka)) as broker:
+        names = topics.all_topics(kafka)
+        existing = broker.partition_counts(names)
+        new = [topic for topic in names if topic not in existing]
+        yield Venue(settings.model_copy(update={"kafka": kafka, "worker": worker}), broker, new)
+
+
+def suited_to_drift(settings: Settings) -> Settings:
+    """Forgets, so as to recover from each drift, and remembers few ids, so that memory is flat."""
+    return settings.model_copy(
+        update={
+            "model": _unless_given(settings.model, half_life=_DRIFT_HALF_LIFE),
+            "metrics": _unless_given(settings.metrics, window=_DRIFT_WINDOW),
+            "labels": _unless_given(settings.labels, max_bytes=_DRIFT_REMEMBERED_BYTES),
+        }
+    )
+
+
+def _unless_given(section: S, **defaults: object) -> S:
+    unset = defaults.keys() - section.model_fields_set
+    return section.model_copy(update={name: defaults[name] for name in unset})
