@@ -121,9 +121,12 @@ def _epoch(moment: datetime | float | None) -> float | None:
 
 def fields_of(record: Record) -> dict[str, Any]:
     """Every value of a usable record by its dotted path, with the features' paths unprefixed."""
-    body = json.loads(record.value.decode("utf-8-sig"), parse_constant=lambda _: None)
-    features = body.pop("features", None) or {}
-    return _by_path(body, "") | _by_path(features, "")
+    # The decoder ignores what lies beside a features object, however deep or long it is.
+    with suppress(RecursionError, ValueError):
+        body = json.loads(record.value.decode("utf-8-sig"), parse_constant=lambda _: None)
+        features = body.pop("features", None) or {}
+        return _by_path(body, "") | _by_path(features, "")
+    return {}
 
 
 def _by_path(body: Mapping[str, Any], prefix: str) -> dict[str, Any]:

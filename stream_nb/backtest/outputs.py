@@ -17,14 +17,20 @@ _STDIN, _STDOUT = 0, 1
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[str | Path | None]) -> None:
-    """`outputs` are by flag. None may be an input, or the same file as another."""
+def check_outputs(
+    outputs: Mapping[str, Path | None],
+    inputs: Sequence[str | Path | None],
+    plain: Sequence[str] = (),
+) -> None:
+    """No output may be an input or another output. Those of the `plain` flags must be files."""
     taken: dict[str, str] = {}
     for flag, path in outputs.items():
         if path is None:
             continue
         real = os.path.realpath(path)
         fault = _fault(path, real, [it for it in inputs if it is not None])
+        if fault is None and flag in plain and _is_special(path):
+            fault = "that is a device or a pipe; name a plain file"
         if fault is None and taken.setdefault(real, flag) != flag:
             fault = f"{taken[real]} writes that file too; name another"
         if fault:
@@ -48,6 +54,10 @@ def _fault(path: Path, real: str, inputs: Sequence[str | Path]) -> str | None:
     return None
 
 
+def _is_special(path: Path) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
 def _is_same(path: Path, other: str | Path | int) -> bool:
     with suppress(OSError):
         return os.path.samestat(os.stat(path), os.stat(other))
@@ -58,7 +68,7 @@ def _is_same(path: Path, other: str | Path | int) -> bool:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A run that fails leaves the old file. A pipe or a device is written as it goes."""
     target = Path(os.path.realpath(path))
-    direct = os.path.exists(path) and not os.path.isfile(path)
+    direct = _is_special(path)
     partial = path if direct else target.with_name(f".{target.name}.{os.getpid()}")
     try:
         with partial.open("wb") as stream:

@@ -1,5 +1,6 @@
 """A protocol: which labels the model is given, and when."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -96,8 +97,10 @@ def number(text: str) -> float | None:
     return None
 
 
-def _holdout(text: str) -> int | Fraction:
+def _holdout(text: str) -> int | Fraction | None:
     value, percent = number(text), "%" in text
+    if value == 0:
+        return None
     if value is not None and (0 < value < 1 or (percent and value == 1)):
         return Fraction(str(value))
     if value is not None and value >= 1 and value.is_integer() and not percent:
@@ -111,12 +114,14 @@ def _holdout(text: str) -> int | Fraction:
 def _delay(text: str) -> Delay | None:
     with suppress(ValueError):
         return Delay(text, seconds=seconds(text))
+    if re.fullmatch(r"0+\s*(ms|[smhdw])?", text):
+        return None
     value = number(text)
-    if value is not None and value >= 0 and value.is_integer() and "%" not in text:
-        return Delay(f"{int(value):,}", events=int(value)) if value else None
+    if value is not None and value >= 1 and value.is_integer() and "%" not in text:
+        return Delay(f"{int(value):,}", events=int(value))
     if not text or text[0] in "0123456789-+.":
         raise InputError(
-            f"--label-delay {quoted(text)}: expected a number of events, a duration above zero "
+            f"--label-delay {quoted(text)}: expected a number of events, a duration "
             "such as 30s, 15m, 12h or 7d, or the name of a column"
         )
     return Delay(text)

@@ -2,7 +2,6 @@
 
 import gc
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_nb.backtest.baselines import Baselines
+from stream_nb.backtest.cautions import Cautions
 from stream_nb.backtest.delays import fields_of
 from stream_nb.backtest.display import plural
 from stream_nb.backtest.intake import Intake, Notes, Tell, counted
@@ -26,9 +26,8 @@ from stream_nb.errors import InputError, printable, quoted
 from stream_nb.model.model import Model
 from stream_nb.records import Record
 from stream_nb.scoring.tally import ratio
-from stream_nb.settings.base import seconds
 from stream_nb.sources.batch import BATCH_RECORDS
-from stream_nb.sources.columns import folded, listed
+from stream_nb.sources.columns import listed
 
 Progress = Callable[[int, float | None], None]  # events so far, and the share done
 
@@ -86,14 +85,15 @@ class _Replay:
         self._memory = self._engine.ledger(0).memory
         self._schedule = Schedule(protocol, settings) if protocol.moves_labels else None
         if self._schedule:
-            # A moved label must find its event however late it is. `_warn` tells the difference.
+            # A moved label must find its event however late it is. A warning tells the difference.
             self._memory.window = math.inf
         self._baselines = Baselines(model.classes, self._memory)
         self._scorecard = Scorecard(settings.decision)
         self._error_split = ErrorSplit(model)
+        self._cautions = Cautions(settings, protocol.delay is not None)
         self._first: Record | None = None
         self._held_out: int | None = None
-        self._events = self._unmatched = self._past_window = 0
+        self._events = 0
 
     def run(self) -> Summary:
         batches = self._read()
@@ -116,6 +116,7 @@ class _Replay:
         read, weight = 0, 1 if self._protocol.holdout is None else 0.5
         for events in self._intake.batches():
             self._first = self._first or events[0].record
+            self._cautions.read(events)
             yield events
             read += len(events)
             share = self._intake.log.progress
@@ -154,10 +155,7 @@ class _Replay:
             learned = np.full(len(result.outcomes), learning)
         self._notes.reject(rejections := batch.rejections + result.rejections)
         self._events -= len(rejections)
-        self._unmatched += result.unmatched_labels
-        if self._protocol.delay:
-            window = seconds(self._settings.labels.window)
-            self._past_window += int(np.count_nonzero(np.array(result.delays) > window))
+        self._cautions.add(result)
         guessed = self._baselines.follow(batch.events, result, learned)
         self._listeners.predictions(result.predictions)
         if counts:
@@ -187,35 +185,15 @@ class _Replay:
             )
 
     def _warn(self) -> None:
-        warn, names = self._notes.warn, self._model.classes.names
+        warn = self._notes.warn
         if self._schedule and (delays := self._schedule.delays):
             delays.check()
             if delays.undelayed:
                 warn(
                     f"{plural(delays.undelayed, 'label')} had no delay or no time, and came at once"
                 )
-        spellings = defaultdict(list)
-        for name in sorted(names):
-            spellings[folded(name).replace(" ", "")].append(name)
-        for alike in spellings.values():
-            if len(alike) > 1:
-                warn(
-                    f"the labels {listed(alike)} differ only in case or spaces, and are separate "
-                    "classes; join them in [events.rename_labels]"
-                )
-        costed = {name for costs in self._settings.decision.loss.values() for name in costs}
-        if unknown := sorted(costed - {*names}):
-            warn(f"decision.loss has costs for {listed(unknown)}, which no label names")
-        if self._past_window:
-            warn(
-                f"{plural(self._past_window, 'label')} came later than labels.window "
-                f"({self._settings.labels.window}); they count here, but not in a worker"
-            )
-        if unmatched := self._unmatched + self._memory.waiting:
-            warn(
-                f"{plural(unmatched, 'label')} met no event with the same id, and went unused; "
-                "check events.id, or raise labels.window or labels.max_bytes"
-            )
+        for warning in self._cautions.warnings(self._model.classes.names, self._memory.waiting):
+            warn(warning)
 
     def _summary(self) -> Summary:
         card, tally = self._scorecard, self._scorecard.tally

@@ -22,6 +22,7 @@ from stream_nb.records import Rejection
 from stream_nb.settings import Settings
 
 _RECENT_IDS = 500_000  # at least so many are known again, and at most twice as many
+_MAX_CARRIED = 8  # as in the engine
 
 
 class Ticket(str):
@@ -92,7 +93,7 @@ class Schedule:
             out.withheld.append(False)
             if stays or label is None or label in trail.carried:
                 return
-            trail.carried += (label,)
+            trail.carried = (*trail.carried, label)[-_MAX_CARRIED:]
         elif trail.withheld and trail.digest is None:
             return  # the engine would learn an early label as soon as its event came
         alone = Event(event.record, trail.id, None, label, event.time)
@@ -112,6 +113,8 @@ class Schedule:
             trail = _Trail(event.id, self._draw() >= self._share, digest)
         elif trail.digest is None:
             trail.digest = digest
+            if digest is not None and event.label is not None and not trail.withheld:
+                trail.carried = (event.label,)  # what came early by id is the later word
         elif digest is not None and digest != trail.digest:
             trail = _Trail(Ticket(event.id), self._draw() >= self._share, digest)
         if len(self._recent) >= _RECENT_IDS:

@@ -84,7 +84,9 @@ def command(
     written = {"--predictions": predictions, "--report": report}
     outputs.check_outputs(written, [model_file])
     # Going on from a model and saving it in its place is how a model is kept up to date.
-    outputs.check_outputs(written | {"--save-model": save_model}, [*files, config])
+    outputs.check_outputs(
+        written | {"--save-model": save_model}, [*files, config], ["--save-model"]
+    )
     model = modelfile.configured_model(config, assignments or (), model_file)
 
     with ExitStack() as stack:

@@ -1,13 +1,19 @@
 """Holdouts, label delays and label shares, and the baselines under each."""
 
 import json
+import random
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from stream_nb import modelfile
+from stream_nb.backtest.protocol import parse_protocol
+from stream_nb.backtest.replay import replay
+from stream_nb.model.model import Model
+from stream_nb.settings import Settings
 from stream_nb.sources import lines
+from tests.support.engine import counts
 
 PROTOCOLS = [
     "",
@@ -148,14 +154,28 @@ def test_redelivery_correction_and_reused_ids_survive_a_delay(cli, backtest, fla
     assert prior["probabilities"] == pytest.approx({"ham": 0.5, "work": 0.5})
 
 
+def test_a_delay_never_changes_what_is_learned_in_the_end(tmp_path, write_log):
+    draw, events = random.Random(0), []
+    for number in range(3000):
+        features = {"features": {"text": f"w{number // 6}{draw.choice('xxxy')}"}}
+        label = {"label": draw.choice(["ham", "spam"])}
+        kind = draw.choice([features, features | label, features | label, label, {"retract": True}])
+        events.append({"id": number // 6} | kind)
+    log = [str(tmp_path / write_log(events))]
+    at_once, late = Model(Settings()), Model(Settings())
+    replay(log, at_once, parse_protocol())
+    replay(log, late, parse_protocol(delay="4"))
+    assert counts(late) == counts(at_once)
+
+
 def test_a_share_learns_some_labels_and_scores_all(backtest, messages):
     events = messages(1000)
     summary, predictions = backtest(events, "--label-share", "10%")
     assert summary["scored"] == 1000
     assert 70 < summary["learned"] < 130
-    counts = [*learned(predictions), summary["learned"]]
+    totals = [*learned(predictions), summary["learned"]]
     thinned = [
-        event if counts[n + 1] > counts[n] else without([event], "label")[0]
+        event if totals[n + 1] > totals[n] else without([event], "label")[0]
         for n, event in enumerate(events)
     ]
     assert backtest(thinned)[1] == predictions
@@ -163,7 +183,7 @@ def test_a_share_learns_some_labels_and_scores_all(backtest, messages):
         it["label"] == event["label"] for it, event in zip(predictions, events, strict=True)
     )
     assert summary["accuracy"] == right / 1000
-    assert learned(backtest(events, "--label-share", "10%", "--seed", "1")[1]) != counts[:-1]
+    assert learned(backtest(events, "--label-share", "10%", "--seed", "1")[1]) != totals[:-1]
 
 
 @pytest.mark.parametrize(("delay", "holdout"), [(0, 0), (6, 0), (0, 40), (6, 40)])

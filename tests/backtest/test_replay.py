@@ -128,6 +128,15 @@ def test_labels_that_differ_in_case_or_spaces_are_warned_of(cli, write_log):
     assert 'labels "Spam", "spam " differ only in case or spaces' in cli("replay", log).err
 
 
+def test_a_misleading_order_is_warned_of(backtest, messages):
+    events = messages(100)
+    assert backtest(events, "--holdout", "0", "--label-delay", "0s")[0]["warnings"] == []
+    assert "ends at an earlier time" in backtest(events[::-1])[0]["warnings"][0]
+    assert backtest(events[::-1], "--set", "source.order=time")[0]["warnings"] == []
+    by_label = sorted(events, key=lambda it: it["label"])
+    assert "sorted by label" in backtest(by_label, "--holdout", "20")[0]["warnings"][-1]
+
+
 def test_saving_and_going_on_equals_never_stopping(backtest, messages):
     events = messages(300)
     _, whole = backtest(events)
@@ -158,7 +167,8 @@ def test_a_saved_model_predicts_a_table_without_labels(cli, backtest, messages):
         ("--report nowhere/r.html", "does not exist"),
         ("--predictions .", "a folder"),
         ("--predictions -", "name a file"),
-        ("--holdout 0", "expected a number of events"),
+        ("--save-model pipe", "name a plain file"),
+        ("--holdout -3", "expected a number of events"),
         ("--holdout 120%", "expected a number of events"),
         ("--holdout 5", "has 5 usable events"),
         ("--holdout 1%", "is none"),
@@ -175,6 +185,7 @@ def test_refusals(cli, write_log, messages, flags, message):
     log = write_log(messages(5))
     Path("link").symlink_to(log)
     Path("c.toml").touch()
+    os.mkfifo("pipe")
     before = Path(log).read_bytes()
     assert message in cli("replay", log, *flags.split(), expect=2).err
     assert Path(log).read_bytes() == before

@@ -1,0 +1,84 @@
+"""Watches a backtest for what makes its figures misleading, and says so in words."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from stream_nb.backtest.display import plural
+from stream_nb.engine.decode import Event
+from stream_nb.engine.engine import Result
+from stream_nb.model.layout import resized
+from stream_nb.settings import Settings
+from stream_nb.settings.base import seconds
+from stream_nb.sources.columns import folded, listed
+
+_TELLING_RUN = 10  # labels of one class in a row
+
+
+class Cautions:
+    def __init__(self, settings: Settings, delayed: bool) -> None:
+        self._settings = settings
+        self._window = seconds(settings.labels.window) if delayed else None
+        self._first_time: float | None = None
+        self._last_time: float | None = None
+        self._support = np.zeros(0, np.int64)
+        self._latest_label = -1
+        self._runs = self._past_window = self._unmatched = 0
+
+    def read(self, events: Sequence[Event]) -> None:
+        """A batch's two ends are enough to tell a log that runs backwards."""
+        for time in (events[0].time, events[-1].time):
+            if time is not None:
+                self._first_time = time if self._first_time is None else self._first_time
+                self._last_time = time
+
+    def add(self, result: Result) -> None:
+        truths, width = result.outcomes.rows["truth"], len(result.outcomes.classes)
+        if len(truths):
+            self._runs += int(np.count_nonzero(np.diff(truths, prepend=self._latest_label)))
+            self._latest_label = int(truths[-1])
+            self._support = resized(self._support, width) + np.bincount(truths, minlength=width)
+        self._unmatched += result.unmatched_labels
+        if self._window is not None:
+            self._past_window += int(np.count_nonzero(np.array(result.delays) > self._window))
+
+    def warnings(self, classes: Sequence[str], waiting: int) -> Iterator[str]:
+        """`waiting` counts the labels that are still without their event."""
+        yield from self._of_order()
+        spellings = defaultdict(list)
+        for name in sorted(classes):
+            spellings[folded(name).replace(" ", "")].append(name)
+        for alike in spellings.values():
+            if len(alike) > 1:
+                yield (
+                    f"the labels {listed(alike)} differ only in case or spaces, and are separate "
+                    "classes; join them in [events.rename_labels]"
+                )
+        costed = {name for costs in self._settings.decision.loss.values() for name in costs}
+        if unknown := sorted(costed - {*classes}):
+            yield f"decision.loss has costs for {listed(unknown)}, which no label names"
+        if self._past_window:
+            yield (
+                f"{plural(self._past_window, 'label')} came later than labels.window "
+                f"({self._settings.labels.window}); they count here, but not in a worker"
+            )
+        if unmatched := self._unmatched + waiting:
+            yield (
+                f"{plural(unmatched, 'label')} met no event with the same id, and went unused; "
+                "check events.id, or raise labels.window or labels.max_bytes"
+            )
+
+    def _of_order(self) -> Iterator[str]:
+        backwards = (self._last_time or 0) < (self._first_time or 0)
+        if backwards and self._settings.source.order is None:
+            yield (
+                "the log ends at an earlier time than it starts, so the model may have learned "
+                'from the future; set source.order = "time", or "stored" to keep this order'
+            )
+        long_runs = np.count_nonzero(self._support >= _TELLING_RUN)
+        if long_runs > 1 and self._runs == np.count_nonzero(self._support):
+            yield (
+                "the log is sorted by label, so these figures say little about a live stream; "
+                "put it in time order, or shuffle it"
+            )
