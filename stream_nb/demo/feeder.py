@@ -73,6 +73,9 @@ class Feeder:
         due = step_start = time.monotonic()
         items = size = 0
         for item in self._stream.items:
+            if item is None:
+                yield None  # a pipe may now fall silent
+                continue
             if self.over:
                 return
             yield item

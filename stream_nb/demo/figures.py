@@ -50,7 +50,7 @@ class Figures:
 
     def read(self, records: list[Record]) -> None:
         self.read_back += len(records)
-        self.latest += records
+        self.latest += sorted(records, key=lambda record: record.timestamp or 0)
 
     def predictions(self, most: int) -> list[Prediction]:
         """Newest first. A topic that the user named may also hold other records."""

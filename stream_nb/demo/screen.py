@@ -51,7 +51,7 @@ class Screen:
         width, height = self._live.console.size
         room = max(height - _FIXED_ROWS, 3)
         classes = min(max(len(figures.rolling.classes), 1), max(room // 3, 2))
-        chart = min(max((room - classes) // 3, 1), 6)
+        chart = min(max((room - classes) // 2 - 1, 1), 6)
         kafka = scene.settings.kafka
         broker = (
             "Embedded broker: it cannot show crash recovery, fencing or a group of workers."
@@ -147,7 +147,9 @@ def _flow(figures: Figures) -> Text:
 
 
 def _chart(figures: Figures, width: int, height: int) -> Iterator[Text]:
-    points = list(figures.history)[-width:]
+    latest = list(figures.history)[-width:]
+    # A short history is stretched over the width.
+    points = [latest[column * len(latest) // width] for column in range(width if latest else 0)]
     for row in reversed(range(height)):
         line = _text("")
         for accuracy, alarm in points:

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from stream_nb.backtest.simulation import Simulation, simulate
-from stream_nb.demo.mixing import Delivery
+from stream_nb.demo.mixing import Delivery, Item
 from stream_nb.engine.decode import Decoder
 from stream_nb.errors import InputError
 from stream_nb.records import Record, Rejection
@@ -30,7 +30,7 @@ _READ_AHEAD_BYTES = 32 * 2**20
 class Stream:
     title: str
     about: str
-    items: Iterator[Record | Rejection]
+    items: Iterator[Item]
     deliveries: tuple[Delivery, ...]  # labelled events take these in turn
     size: int | None = None  # where known, the items are spread over the time
     rate: float = _LOG_RATE  # items a second otherwise
@@ -73,22 +73,23 @@ def from_log(name: str, settings: Settings) -> Stream:
     """Reads the start at once: to learn the size, and to refuse a useless log before any wait."""
     log, decoder = open_log([name], settings, need_label=True), Decoder(settings)
     batches = log.batches()
-    head: list[Record | Rejection] = []
+    head: list[Item] = []
     first_fault: Rejection | None = None
-    usable = unlabelled = held = 0
+    count = usable = unlabelled = held = 0
     size = None
     for batch in batches:
         events, undecoded = decoder.decode(batch.records)
         head += _items(batch)
+        count += len(batch.records) + len(batch.rejections)
         held += sum(len(record.value) for record in batch.records)
         usable += len(events)
         unlabelled += sum(it.features is not None and it.label is None for it in events)
         first_fault = first_fault or next(chain(batch.rejections, undecoded), None)
         may_wait = usable and not log.rereadable
-        if may_wait or len(head) > _READ_AHEAD_RECORDS or held > _READ_AHEAD_BYTES:
+        if may_wait or count > _READ_AHEAD_RECORDS or held > _READ_AHEAD_BYTES:
             break
     else:
-        size = len(head)
+        size = count
     if not usable:
         raise InputError(
             f"found no usable event in the log; the first fault is {first_fault}"
@@ -105,8 +106,8 @@ def from_log(name: str, settings: Settings) -> Stream:
     )
 
 
-def _items(batch: Batch) -> list[Record | Rejection]:
-    return [*batch.rejections, *batch.records]
+def _items(batch: Batch) -> list[Item]:
+    return [*batch.rejections, *batch.records, None]
 
 
 def _records(events: Iterable[dict[str, Any]], source: str) -> Iterator[Record]:
