@@ -3,12 +3,12 @@
 from contextlib import closing
 
 from stream_nb.broker import connect
-from stream_nb.errors import InputError, StateError
+from stream_nb.errors import InputError, StateError, Unavailable
 from stream_nb.model.model import Model
 from stream_nb.settings import Settings
 from stream_nb.worker.follower import Follower, Gap, refusal
 
-_ATTEMPTS = 3  # a snapshot may replace what is being read
+_ATTEMPTS = 10  # a snapshot may replace what is being read
 
 
 def export_model(settings: Settings) -> Model:
@@ -30,7 +30,7 @@ def export_model(settings: Settings) -> Model:
                     fault: Exception = gap
                 except StateError as error:
                     raise refusal(settings, error) from None
-    raise refusal(settings, fault)
+    raise Unavailable(f"snapshots replace the state faster than it can be read: {fault}")
 
 
 def _keep_waiting() -> None:

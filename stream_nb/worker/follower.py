@@ -15,7 +15,7 @@ from stream_nb.broker.interface import Broker, OffsetGone, Offsets
 from stream_nb.engine import journal
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.ledger import Ledger
-from stream_nb.errors import StateError, StreamNBError
+from stream_nb.errors import StateError, StreamNBError, Unavailable, quoted
 from stream_nb.model import encoding, saved
 from stream_nb.model.calibration import SavedCalibration
 from stream_nb.model.encoding import Natural
@@ -38,10 +38,11 @@ class Manifest(msgspec.Struct):
     entries: dict[int, Natural]  # by journal partition: the last entry that the model includes
     offsets: dict[int, Natural]  # and where to read on from
     first_partitions: Natural  # how many there were when the group began
+    group: str  # Kafka fences within one group only, so no other may write here
 
 
 class Gap(StreamNBError):
-    """Entries are missing. If a newer model snapshot replaced them, restoring again mends it."""
+    """Entries were deleted before we had read them. Restoring from newer snapshots mends it."""
 
 
 @dataclass
@@ -70,9 +71,11 @@ class Follower:
         self._unconfirmed: Parcel | None = None
         self._snapshot: Parcel | None = None
         self._models_read = 0
+        self._firsts_at_load: Offsets | None = None  # until the restore is complete
         self._calibration: SavedCalibration | None = None
         self.tracks = {number: Track() for number in range(partitions)}
-        self.manifest = Manifest({}, {}, partitions)
+        self.journals = [(self._journal, number) for number in self.tracks]
+        self.manifest = Manifest({}, {}, partitions, settings.kafka.group)
         self.model_offset: int | None = None  # where the latest whole model snapshot starts
         self.model_bytes = 0
         self.bytes_since_model = 0
@@ -88,14 +91,20 @@ class Follower:
     def load_model(self, pulse: Pulse, *, own_settings: bool = False) -> bool:
         """Starts from the latest model snapshot. Returns False if the group has no state yet."""
         # The journal is looked at first, because a group's first snapshot precedes any entry.
-        journals = [(self._journal, number) for number in self.tracks]
-        written = self._broker.end_offsets(journals) != self._broker.first_offsets(journals)
-        self._read_to_end(self._broker.first_offsets([self._models]), pulse)
-        snapshot, self._snapshot = self._snapshot, None
-        if snapshot is None:
-            if written:
+        written = any(self._broker.end_offsets(self.journals).values())
+        self._firsts_at_load = firsts = self._firsts()
+        with self._telling_damage():
+            self._read_to_end({self._models: firsts[self._models]}, pulse)
+            snapshot, self._snapshot = self._snapshot, None
+            if snapshot is None and written:
                 raise Gap(f"{self._journal} has entries, but {self._models[0]} has no model")
+        if snapshot is None:
             return False
+        if len(self.manifest.entries) > len(self.tracks):
+            raise Unavailable(f"{self._journal} shows fewer partitions than the model includes")
+        if self.manifest.group != self._settings.kafka.group:
+            owner = quoted(self.manifest.group)
+            raise StateError(f"{self._journal} belongs to the group {owner}")
         with _naming(snapshot.first):
             stored = saved.parse(snapshot.data)
             settings = stored.own_settings() if own_settings else self._settings
@@ -113,19 +122,20 @@ class Follower:
             half_built = self.tracks[number].ledger_entry != self.tracks[number].entry
             if half_built or number not in owned:
                 del ledgers[number]
-        firsts = self._broker.first_offsets([(self._journal, number) for number in self.tracks])
-        starts = {self._models: self._models_read}
-        for place, first in firsts.items():
-            track = self.tracks[place[1]]
-            starts[place] = max(first, track.offset)
-            if place[1] in owned and place[1] not in ledgers:
-                self.tracks[place[1]] = Track(track.entry, track.offset)
-                self.engine.ledger(place[1])
-                starts[place] = first
-        self._read_to_end(starts, pulse)
-        for number in owned:
-            if self.tracks[number].ledger_entry != self.tracks[number].entry:
-                raise Gap(f"{self._journal}[{number}] lacks entries that no snapshot replaces")
+        firsts = self._firsts()
+        starts = {self._models: max(firsts[self._models], self._models_read)}
+        for place, (number, track) in zip(self.journals, self.tracks.items(), strict=True):
+            starts[place] = max(firsts[place], track.offset)
+            if number in owned and number not in ledgers:
+                self.tracks[number] = Track(track.entry, track.offset)
+                self.engine.ledger(number)
+                starts[place] = firsts[place]
+        with self._telling_damage():
+            self._read_to_end(starts, pulse)
+            for number in owned:
+                if self.tracks[number].ledger_entry != self.tracks[number].entry:
+                    raise Gap(f"{self._journal}[{number}] lacks entries that no snapshot replaces")
+        self._firsts_at_load = None
         self._adopt_calibration()
 
     def follow(self) -> bool:
@@ -134,12 +144,22 @@ class Follower:
         self._adopt_calibration()
         return found
 
-    def ends(self) -> Offsets:
-        return self._broker.end_offsets([(self._journal, number) for number in self.tracks])
-
     def reached(self, ends: Offsets) -> bool:
         positions = self._reader.positions()
         return all(positions.get(place, 0) >= end for place, end in ends.items())
+
+    def _firsts(self) -> Offsets:
+        return self._broker.first_offsets([self._models, *self.journals])
+
+    @contextmanager
+    def _telling_damage(self) -> Iterator[None]:
+        """A gap in a restore is a lost race if something was deleted meanwhile, or else damage."""
+        try:
+            yield
+        except Gap as gap:
+            if self._firsts_at_load == self._firsts():
+                raise StateError(f"it is incomplete: {gap}") from None
+            raise
 
     def _read_to_end(self, starts: Offsets, pulse: Pulse) -> None:
         # The ends lie past open transactions, so this waits to learn how a dead owner's ended.
@@ -255,9 +275,10 @@ class Follower:
 
 
 def refusal(settings: Settings, fault: object) -> StateError:
+    kafka = settings.kafka
     return StateError(
-        f"cannot use the state of group {settings.kafka.group}: {fault}. It has been left as it "
-        "is. To start afresh, choose another kafka.group"
+        f"cannot use the state of group {kafka.group}: {fault}. It has been left as it is. "
+        f"To start afresh, choose another kafka.group{' and kafka.state' if kafka.state else ''}"
     )
 
 

@@ -14,6 +14,7 @@ from stream_nb.records import Record
 
 # A topic that seems behind but gives nothing, as behind an open transaction, is not waited for.
 _PATIENCE_SECONDS = 2.0
+_LONGEST_WAIT_SECONDS = 0.2  # between two polls; the rest of a longer time was our own work
 
 
 class Intake:
@@ -23,7 +24,8 @@ class Intake:
         self._merging = len({topic for topic, _ in starts}) > 1
         self._held: dict[Partition, list[Record]] = {place: [] for place in starts}
         self._latest = dict.fromkeys(starts, -1.0)  # the highest timestamp fetched
-        self._heard = dict.fromkeys(starts, now)
+        self._waited = dict.fromkeys(starts, 0.0)  # since it fell behind or last gave a record
+        self._taken_at = now
         self._paused: dict[Partition, int] = {}
 
     @property
@@ -40,33 +42,37 @@ class Intake:
             place = record.source, record.partition or 0
             self._held[place].append(record)
             self._latest[place] = max(self._latest[place], _timestamp(record))
-            self._heard[place] = now
-        horizons = self._horizons(now)
+            self._waited[place] = 0
+        horizons = self._horizons(min(now - self._taken_at, _LONGEST_WAIT_SECONDS))
+        self._taken_at = now
         for place, held in self._held.items():
             if due := _until(horizons[place[1]], held):
                 ready[place[1]] = list(heapq.merge(ready[place[1]], due, key=_timestamp))
                 del held[: len(due)]
-            self._throttle(place, now)
+            self._throttle(place)
         return ready
 
-    def _horizons(self, now: float) -> dict[int, float]:
+    def _horizons(self, wait: float) -> dict[int, float]:
         """By partition number: the timestamp up to which every topic has been fetched."""
         positions, ends = self._member.positions(), self._member.ends()
         horizons: dict[int, float] = defaultdict(lambda: float("inf"))
         for place, latest in self._latest.items():
-            behind = place not in ends or positions.get(place, 0) < ends[place]
-            if behind and (place in self._paused or now - self._heard[place] < _PATIENCE_SECONDS):
+            # The end is unknown until the first fetch, and while the partition is paused.
+            if place in ends and positions.get(place, 0) >= ends[place]:
+                self._waited[place] = 0
+                continue
+            self._waited[place] += wait if place in ends else 0
+            if self._waited[place] < _PATIENCE_SECONDS:
                 horizons[place[1]] = min(horizons[place[1]], latest)
         return horizons
 
-    def _throttle(self, place: Partition, now: float) -> None:
+    def _throttle(self, place: Partition) -> None:
         held = self._held[place]
         if len(held) > self._limit and place not in self._paused:
             self._paused[place] = held[-1].offset + 1
             self._member.pause([place])
         elif len(held) <= self._limit // 2 and place in self._paused:
             self._member.start({place: self._paused.pop(place)})
-            self._heard[place] = now
 
 
 def _until(horizon: float, records: list[Record]) -> list[Record]:

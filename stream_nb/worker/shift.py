@@ -13,7 +13,7 @@ from stream_nb.broker.interface import Broker, Lease, Member, Offsets, Outgoing,
 from stream_nb.engine import journal
 from stream_nb.engine.engine import Result
 from stream_nb.errors import Unavailable
-from stream_nb.model import encoding
+from stream_nb.model import encoding, saved
 from stream_nb.model.model import Model
 from stream_nb.records import Record
 from stream_nb.settings import Settings
@@ -28,6 +28,7 @@ from stream_nb.worker.snapshots import LEADER, Snapshots
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
+_BRIEF_POLL_SECONDS = 0.02
 _FOLLOW_SECONDS = 1.0  # the longest that following may keep our own input waiting
 _CHORES_SECONDS = 1.0
 _STALL_SECONDS = 1.0
@@ -60,31 +61,37 @@ class Shift:
         self._intake: Intake
         self._paused = True
 
-    def restore(self, first_model: Callable[[], Model]) -> None:
-        # Before the state, which can then only be ahead of them.
+    def restore(self, first_model: bytes | None) -> None:
+        """`first_model` is a stored model, for a group that has no state."""
+        started = time.monotonic()
+        # This waits out the last owner's open transaction, so the state can gain nothing after it.
         committed = self._member.committed(self._lease.partitions) if self._owned else {}
         while not (self._follower.loaded or self._follower.load_model(self._pulse)):
             if LEADER in self._owned:
-                self._found_group(first_model(), committed)
+                self._found_group(first_model, committed)
+                first_model = None
             else:
                 self._poll(_POLL_SECONDS)
+        if first_model:
+            log.info("the group has a state already, so the model file is not used")
         self._follower.catch_up(self._owned, self._pulse)
-        ledgers = self._follower.engine.ledgers
-        saved = self._offsets(self._owned)
-        starts = self._start_offsets(saved, committed)
-        for (topic, number), start in starts.items():
-            ledgers[number].offsets[topic] = start
-        # Records a first start or an accepted gap, and renews offsets that have expired.
-        agreed = starts.items() & saved.items() & committed.items()
-        self._commit_offsets({number for (_, number), _ in starts.items() - agreed})
+        self._settle_offsets(committed)
         self._resume()
+        engine, seconds = self._follower.engine, time.monotonic() - started
+        self._tools.monitor.restored(engine, seconds)
+        log.info(
+            "ready after %.1f s, with %d labels in the model; partitions: %s",
+            *(seconds, engine.model.learned, ", ".join(map(str, self._owned)) or "none"),
+        )
 
     def serve(self) -> None:
         """Returns only by raising."""
-        next_chores = 0.0
+        next_chores, following = 0.0, False
         while True:
-            records = self._poll(_POLL_SECONDS, self._settings.worker.batch_records)
-            self._follow()
+            # A backlog in the state comes a fetch at a time, so idle input must not hold it up.
+            wait = _BRIEF_POLL_SECONDS if following else _POLL_SECONDS
+            records = self._poll(wait, self._settings.worker.batch_records)
+            following = self._follow()
             if ready := self._intake.take(records, time.monotonic()):
                 self._commit_records(ready)
             if due := self._snapshots.due():
@@ -120,6 +127,15 @@ class Shift:
         self._poll(_STALL_SECONDS)
         self._resume()
 
+    def _settle_offsets(self, committed: Offsets) -> None:
+        """Records a first start or an accepted gap, and renews offsets that have expired."""
+        stored = self._offsets(self._owned)
+        starts = self._start_offsets(stored, committed)
+        for (topic, number), start in starts.items():
+            self._follower.engine.ledgers[number].offsets[topic] = start
+        agreed = starts.items() & stored.items() & committed.items()
+        self._commit_offsets({number for (_, number), _ in starts.items() - agreed})
+
     def _commit_offsets(self, numbers: set[int]) -> None:
         if numbers:
             entries = [record for number in numbers for record in self._next_entry(number, None)]
@@ -146,9 +162,11 @@ class Shift:
             if topic in ledgers[number].offsets
         }
 
-    def _found_group(self, model: Model, committed: Offsets) -> None:
+    def _found_group(self, stored: bytes | None, committed: Offsets) -> None:
         """Writes the first model snapshot. Its offsets are there to be fenced, and move nothing."""
-        self._start_offsets({}, committed)
+        self._start_offsets({}, committed)  # A gap is refused before anything is written.
+        settings = self._settings
+        model = saved.restore(saved.parse(stored), settings) if stored else Model(settings)
         place = self._settings.kafka.input[0], LEADER
         offsets = {place: committed.get(place, 0)}
         transactor, lease = self._tools.transactor, self._lease
@@ -156,7 +174,7 @@ class Shift:
         snapshots.write(records, lambda it: transactor.commit(it, offsets, lease), self._pulse)
         log.info("started the group's state, from a model of %d labels", model.learned)
 
-    def _start_offsets(self, saved: Offsets, committed: Offsets) -> Offsets:
+    def _start_offsets(self, stored: Offsets, committed: Offsets) -> Offsets:
         places, worker = self._lease.partitions, self._settings.worker
         if not places:
             return {}
@@ -169,23 +187,24 @@ class Shift:
         return {
             place: start_offset(
                 place,
-                Bounds(saved.get(place), committed.get(place), firsts[place], ends[place]),
+                Bounds(stored.get(place), committed.get(place), firsts[place], ends[place]),
                 from_end=worker.start == "latest" and place[1] < original,
                 accept_gap=worker.accept_gap,
             )
             for place in sorted(places)
         }
 
-    def _follow(self) -> None:
+    def _follow(self) -> bool:
         deadline = time.monotonic() + _FOLLOW_SECONDS
         followed = False
-        while self._follower.follow() and time.monotonic() < deadline:
+        while time.monotonic() < deadline and self._follower.follow():
             followed = True
         if followed:
             self._tools.monitor.observe(self._follower.engine)
         if self._journal_ends and self._follower.reached(self._journal_ends[1]):
             self._tools.monitor.fresh_at = self._journal_ends[0]
             self._journal_ends = None
+        return followed
 
     def _write_snapshot(self, kind: str, records: Iterable[Outgoing]) -> None:
         snapshots.write(records, lambda batch: self._commit(batch, self._owned), self._pause)
@@ -195,17 +214,22 @@ class Shift:
 
     def _chores(self, *, idle: bool) -> None:
         self._snapshots.trim()
-        self._journal_ends = self._journal_ends or (time.monotonic(), self._follower.ends())
-        offsets, ends = self._offsets(self._owned), self._member.ends()
         if idle:
-            # Past transaction markers, or their later deletion would look like a gap.
-            positions = self._member.positions()
-            passed = [place for place in offsets if positions.get(place, 0) > offsets[place]]
-            for topic, number in passed:
-                self._follower.engine.ledgers[number].offsets[topic] = positions[topic, number]
-            self._commit_offsets({number for _, number in passed})
-        lag = sum(max(ends.get(place, 0) - offset, 0) for place, offset in offsets.items())
-        self._tools.monitor.tick(lag)
+            self._pass_markers()
+        # Asked of the broker, since a consumer knows nothing of a partition that it has paused.
+        journals, now = self._follower.journals, time.monotonic()
+        ends = self._tools.broker.end_offsets([*journals, *self._lease.partitions])
+        self._journal_ends = self._journal_ends or (now, {it: ends[it] for it in journals})
+        offsets = self._offsets(self._owned)
+        self._tools.monitor.tick(sum(max(ends[it] - offsets[it], 0) for it in offsets))
+
+    def _pass_markers(self) -> None:
+        """Moves the offsets past transaction markers, whose deletion would look like a gap."""
+        offsets, positions = self._offsets(self._owned), self._member.positions()
+        passed = [place for place in offsets if positions.get(place, 0) > offsets[place]]
+        for topic, number in passed:
+            self._follower.engine.ledgers[number].offsets[topic] = positions[topic, number]
+        self._commit_offsets({number for _, number in passed})
 
     def _pause(self) -> None:
         if not self._paused:

@@ -55,6 +55,7 @@ class Snapshots:
             entries={number: track.entry for number, track in tracks.items()},
             offsets={number: track.offset for number, track in tracks.items()},
             first_partitions=self._follower.manifest.first_partitions,
+            group=self._kafka.group,
         )
         topic, name = self._kafka.model_topic, secrets.randbits(52)
         return [
