@@ -25,12 +25,14 @@ class Classes:
     def __len__(self) -> int:
         return len(self.names)
 
-    def check(self, name: str) -> None:
-        """Refuses a label that would be one class too many, or that could never be predicted."""
+    def check(self, *names: str) -> None:
+        """Refuses labels that would be too many classes, or that could never be predicted."""
         prior, cap = self._settings.class_prior, self._settings.max_classes
-        if isinstance(prior, dict) and name not in prior:
-            raise BadEvent("bad_label", f"the class {quoted(name)} is not in model.class_prior")
-        if name not in self.columns and len(self) >= cap:
+        for name in names:
+            if isinstance(prior, dict) and name not in prior:
+                raise BadEvent("bad_label", f"the class {quoted(name)} is not in model.class_prior")
+        new = sum(name not in self.columns for name in names)
+        if new and len(self) + new > cap:
             self.refused += 1
             raise BadEvent(
                 "bad_label",

@@ -22,8 +22,8 @@ _FAINTEST = -200  # as a power of two: weights and scales go no lower, and so ne
 class Clock:
     half_life: float | None
     in_labels: bool
-    ticks: float = 0  # labels learned, where the half-life is in labels
-    latest: float = 0  # the highest stamp learned
+    ticks: float = 0.0  # labels learned, where the half-life is in labels
+    latest: float = 0.0  # the highest stamp learned
 
     @classmethod
     def of(cls, half_life: float | str | None) -> "Clock":

@@ -54,6 +54,7 @@ class Model:
         self.moments = MomentsTable()
         self.calibration = Calibration(options.calibrate, options.class_prior == "learned")
         self.serials: dict[int, int] = {}  # the lessons that each source has given
+        self.typed_labels: dict[str, bool | int | float] = {}  # as Python code gave them
         self.texts_cut_short = 0
         self.router = Router(self.fields, options.max_fields)
         self._listed = ListedPriors(settings)

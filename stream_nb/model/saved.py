@@ -44,6 +44,7 @@ class SavedModel(msgspec.Struct):
     tables: dict[str, SavedTable]
     moments: bytes
     calibration: SavedCalibration
+    typed_labels: dict[str, bool | int | float] = {}
 
     def own_settings(self) -> Settings:
         try:
@@ -76,6 +77,7 @@ def export(model: Model) -> SavedModel:
         tables={name: _export_table(table) for name, table in model.keyed.items()},
         moments=to_bytes(model.moments.sums, "<f8"),
         calibration=model.calibration.export(model.classes.keys),
+        typed_labels=dict(model.typed_labels),
     )
 
 
@@ -91,14 +93,20 @@ def restore(saved: SavedModel, settings: Settings | None = None) -> Model:
 
 
 def merge(model: Model, saved: SavedModel) -> None:
-    """Adds the counts. Calibration is no sum, so the model keeps its own."""
+    """Adds the counts. Calibration is no sum, so the model keeps its own, if it has any."""
     restore(saved, model.settings)  # a model that is refused must leave ours as it was
-    for name in set(saved.classes) - set(model.classes.names):
-        model.classes.check(name)
+    model.classes.check(*sorted(set(saved.classes) - set(model.classes.names)))
+    fields, cap = len({*model.fields.names, *saved.fields}), model.settings.model.max_fields
+    if fields > max(cap, len(model.fields)):
+        raise StateError(f"the sum would have {fields:,} fields; raise model.max_fields")
     _add(model, saved, merging=True)
-    for table in model.keyed.values():
-        if len(table) > table.cap:
-            table.prune(table.cap)
+    if not model.calibration.updates:
+        model.calibration.adopt(saved.calibration, model.classes.keys)
+    for name, table in model.keyed.items():
+        if len(table) > table.cap or saved.tables[name].generation:
+            # Rows are missing from the sum, and unlearning must know it.
+            table.prune(min(len(table), table.cap))
+            table.resume(table.generation + 1, [*table.prunings, dict(model.serials)])
 
 
 def _export_table(table: KeyedTable) -> SavedTable:
@@ -127,6 +135,7 @@ def _add(model: Model, saved: SavedModel, *, merging: bool) -> None:
 
     fields = np.array([model.fields.add(field) for field in names], np.int32)
     columns = np.array([model.classes.add(name) for name in saved.classes], np.int32)
+    model.typed_labels = saved.typed_labels | model.typed_labels
     model.fit()
     factor = _align_clocks(model, saved, merging)
     model.classes.labels[columns] += labels

@@ -100,10 +100,13 @@ def _write(
         for index in range(step.first_cell, step.end_cell if possible else 0):
             cell = cells[index]
             if cell.known:
-                centre = 0.0
+                mean, best = 0.0, -math.inf
                 for column in range(classes):
                     if pool[priors + column] > -math.inf:
-                        centre += evidence[index, column] / possible
+                        mean += evidence[index, column] / possible
+                        best = max(best, evidence[index, column])
+                # One hopeless class can drag the mean so far that the others round to one value.
+                centre = mean if calibrate else best
                 pool[position] = fields[cell.field].key
                 for column in range(classes):
                     score = evidence[index, column] - centre
