@@ -1,5 +1,6 @@
-"""What a model has learned, for people to read. Nothing here changes a count."""
+"""The values that tell each class apart, for people to read. Scoring does not use them."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from stream_nb.compiled import Array
 from stream_nb.model.keyed import KeyedTable
 from stream_nb.model.model import Model
+from stream_nb.model.tokens import STEM
 
 _Z = 1.959964  # 95% of a normal distribution lies within this many deviations
 _LEAST_COUNT = 1.5  # more than once, also when counts have faded a little
@@ -16,10 +18,12 @@ class Telling(NamedTuple):
     field: str
     value: str  # a token, a category, a bin or a combination
     weight: float  # the log of how many times commoner it is in the class than outside, at least
-    count: float  # in the class
+    count: float  # type: ignore[assignment]  # in the class; it hides tuple.count
 
 
-def telling_features(model: Model, top: int, field: str | None = None) -> dict[str, list[Telling]]:
+def telling_features(
+    model: Model, top: int, fields: Collection[str] = ()
+) -> dict[str, list[Telling]]:
     """For each class in sort order, the values that point to it most surely, strongest first.
 
     A weight is the low end of a 95% interval, so a value earns its place by being seen often as
@@ -27,8 +31,8 @@ def telling_features(model: Model, top: int, field: str | None = None) -> dict[s
     """
     model.fit()
     chosen = ~model.fields.rows["silent"]
-    if field is not None:
-        chosen &= np.array([it.name == field for it in model.fields.names], bool)
+    if fields:
+        chosen &= np.array([it.name in fields for it in model.fields.names], bool)
     found = {}
     for column in live_columns(model):
         candidates = [
@@ -54,7 +58,8 @@ def _telling(
     others = table.mass.sum(axis=1) - own
     contested = chosen & (own > 0) & (others > 0)
     (rows,) = np.nonzero(table.counts[:, column] * scale >= _LEAST_COUNT)
-    rows = rows[contested[table.rows["field"][rows]]]
+    # A stem would only repeat its commonest word.
+    rows = rows[contested[table.rows["field"][rows]] & (table.rows["form"][rows] != STEM)]
     fields, counts = table.rows["field"][rows], table.counts[rows, column] * scale
     share = _least_share(counts, table.rows["total"][rows] * scale)
     weights = np.log(share / (1 - share) * others[fields] / own[fields])
