@@ -1,0 +1,121 @@
+"""Every table is bounded, and pruning never harms the counts that stay."""
+
+import pytest
+
+from stream_nb.model import saved
+from tests.support.engine import TEXTBOOK, Stream, counts
+
+
+def held(stream, table="vocabulary"):
+    table = stream.model.keyed[table]
+    return {table.spelling(row): table.counts[row].tolist() for row in range(len(table))}
+
+
+def words(label, *tokens, **more):
+    return {"features": {"text": " ".join(tokens)}, "label": label, **more}
+
+
+def plain_words(counting="binary", **model):
+    features = {"text": {"tokenizer": "words", "counting": counting}}
+    return Stream(model=TEXTBOOK | model, features=features)
+
+
+@pytest.mark.parametrize(
+    ("counting", "table"), [("binary", "vocabulary"), ("bernoulli", "bernoulli")]
+)
+def test_a_steady_word_survives_a_hundred_thousand_unique_ones(counting, table):
+    stream = plain_words(counting, max_vocabulary=1000)
+    for first in range(0, 100_000, 5000):
+        stream.send(
+            *(
+                words("spam", "steady", *(f"u{start + n}" for n in range(20)))
+                for start in range(first, first + 5000, 20)
+            )
+        )
+        assert len(stream.model.keyed[table]) <= 1000
+    kept = held(stream, table)
+    assert kept["steady"] == [5000]
+    assert stream.model.keyed[table].pruned_rows == 100_001 - len(kept)
+    assert len(saved.dumps(stream.model)) < 50_000
+
+
+def test_a_word_that_comes_late_can_still_earn_a_place():
+    stream = plain_words(max_vocabulary=100)
+    stream.send(*(words("ham", f"u{n}", f"v{n}") for n in range(500)))
+    stream.send(*(words("ham", f"x{n}", *["late"] * (n % 5 == 0)) for n in range(500)))
+    assert held(stream)["late"] == [100]
+
+
+def test_one_message_larger_than_the_vocabulary():
+    stream = plain_words(max_vocabulary=50)
+    stream.send(words("ham", "lunch"), words("spam", *(f"u{n}" for n in range(500))))
+    assert len(held(stream)) == 50
+    assert stream.predict({"text": "lunch"})["label"] == "ham"
+
+
+def test_category_values():
+    stream = Stream(model={"max_category_values": 20}, features={"user": {"type": "category"}})
+    users = ["regular" if n % 3 == 0 else f"u{n}" for n in range(600)]
+    stream.send(*({"features": {"user": it}, "label": "ham"} for it in users))
+    assert len(held(stream, "values")) <= 20
+    assert held(stream, "values")["regular"] == [200]
+
+
+def test_fields_past_the_cap_are_counted_as_dropped():
+    stream = Stream(model={"max_fields": 3})
+    stream.send(*({"features": {"first": True, f"f{n}": True}, "label": "ham"} for n in range(10)))
+    assert [field.name for field in stream.model.fields.names] == ["first", "f0", "f1"]
+    assert stream.model.router.dropped == 8
+    assert counts(stream.model)["first", "boolean", "total", "ham"] == 10
+
+
+def test_a_class_past_the_cap_is_rejected_whole():
+    stream = plain_words(max_classes=2)
+    stream.send(*(words(label, label * 2) for label in "abca"))
+    (rejection,) = stream.rejections
+    assert "model.max_classes" in rejection.detail
+    assert held(stream) == {"aa": [2, 0], "bb": [0, 1]}
+
+
+def test_a_text_is_cut_after_max_tokens():
+    stream = plain_words(max_tokens=3)
+    stream.send(words("ham", "one", "two", "three"), words("ham", "four", "five", "six", "seven"))
+    assert list(held(stream)) == ["one", "two", "three", "four", "five", "six"]
+    assert stream.model.texts_cut_short == 1
+
+
+@pytest.mark.parametrize("batch", [1, 5000])
+@pytest.mark.parametrize(
+    ("counting", "table"), [("binary", "vocabulary"), ("bernoulli", "bernoulli")]
+)
+def test_unlearning_after_pruning_takes_no_other_events_counts(counting, table, batch):
+    stream = plain_words(counting, max_vocabulary=20)
+    stream.send(
+        words("spam", "pruned", "steady", id="old"),
+        *(words("spam", "steady", f"u{n}") for n in range(60)),
+        words("spam", "pruned", id="new"),
+        {"id": "old", "retract": True},
+        batch=batch,
+    )
+    kept, keyed = held(stream, table), stream.model.keyed[table]
+    assert (kept["pruned"], kept["steady"]) == ([1], [60])
+    assert keyed.totals.sum() == keyed.counts.sum()
+    stream.send({"id": "new", "retract": True})
+    assert held(stream, table)["pruned"] == [0]
+
+
+def test_a_merge_keeps_to_the_caps():
+    ours, theirs = (plain_words(max_vocabulary=20, max_classes=3, max_fields=2) for _ in "ab")
+    ours.send(*(words("a", "shared", f"a{n}") for n in range(15)))
+    theirs.send(*(words("b", "shared", f"b{n}") for n in range(15)))
+    saved.merge(ours.model, saved.export(theirs.model))
+    assert len(held(ours)) == 20
+    assert held(ours)["shared"] == [15, 15]
+
+    before = saved.dumps(ours.model)
+    more_classes = plain_words().learn({}, "c").learn({}, "d")
+    more_fields = plain_words().learn({"x": True, "y": True}, "a")
+    for other, setting in ((more_classes, "max_classes"), (more_fields, "max_fields")):
+        with pytest.raises(ValueError, match=setting):
+            saved.merge(ours.model, saved.export(other.model))
+    assert saved.dumps(ours.model) == before
