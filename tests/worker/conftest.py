@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.workers import Group
+from tests.worker.launcher import ForkingGroup
 
 
 @pytest.fixture
@@ -10,7 +10,7 @@ def make_group(kafka_settings, tmp_path):
     def make(partitions=1, **changes):
         # Short, because a killed worker holds its partitions for this long.
         settings = kafka_settings.model_copy(update={"session_timeout_ms": 3000, **changes})
-        return stack.enter_context(Group(settings, tmp_path, partitions))
+        return stack.enter_context(ForkingGroup(settings, tmp_path, partitions))
 
     with ExitStack() as stack:
         yield make
