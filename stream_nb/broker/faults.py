@@ -20,6 +20,10 @@ TOPIC_EXISTS = 36
 INVALID_PARTITIONS = 37
 LOGIN_REFUSED = 58
 
+HANGING = (
+    "a transaction that has not ended; if this lasts, see Hanging transactions in docs/recovery.md"
+)
+
 _ACL = "grant the ACLs listed in docs/security.md"
 _TOO_LARGE = "a record is larger than the topic allows; raise the topic's max.message.bytes"
 # By the protocol's error codes.
@@ -57,6 +61,10 @@ def fault(doing: str, code: int | None, detail: str) -> StreamNBError:
 
 def unreachable(settings: KafkaSettings, cause: str = "no answer") -> Unavailable:
     return Unavailable(f"cannot reach Kafka at {', '.join(settings.bootstrap_servers)}: {cause}")
+
+
+def unsettled(settings: KafkaSettings) -> Unavailable:
+    return Unavailable(f"the offsets of group {settings.group} are held up, likely by {HANGING}")
 
 
 class Silence:

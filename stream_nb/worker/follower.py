@@ -4,41 +4,35 @@ Entries are numbered, so one that is met again (our own, or one that a snapshot 
 skipped, and one that is missing is noticed.
 """
 
+import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import msgspec
-
-from stream_nb.broker.interface import Broker, OffsetGone, Offsets
+from stream_nb.broker.faults import HANGING
+from stream_nb.broker.interface import Broker, OffsetGone, Offsets, Partition
 from stream_nb.engine import journal
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.ledger import Ledger
 from stream_nb.errors import StateError, StreamNBError, Unavailable, quoted
 from stream_nb.model import encoding, saved
 from stream_nb.model.calibration import SavedCalibration
-from stream_nb.model.encoding import Natural
 from stream_nb.model.meaning import check_meaning
 from stream_nb.records import Record
 from stream_nb.settings import Settings
 from stream_nb.worker import parcels
-from stream_nb.worker.parcels import Parcel, Unwrapper
+from stream_nb.worker.parcels import Manifest, Parcel, Unwrapper
+
+log = logging.getLogger(__name__)
 
 Pulse = Callable[[], None]  # called while waiting; it may raise to end the wait
 
 _POLL_RECORDS = 500
 _POLL_SECONDS = 0.05
+_SILENCE_SECONDS = 30
 _LEAST_ENTRY_BYTES = 2048  # reading a small entry costs about as much as this many bytes
-
-
-class Manifest(msgspec.Struct):
-    """Follows a model snapshot, and makes it count."""
-
-    entries: dict[int, Natural]  # by journal partition: the last entry that the model includes
-    offsets: dict[int, Natural]  # and where to read on from
-    first_partitions: Natural  # how many there were when the group began
-    group: str  # Kafka fences within one group only, so no other may write here
 
 
 class Gap(StreamNBError):
@@ -144,9 +138,9 @@ class Follower:
         self._adopt_calibration()
         return found
 
-    def reached(self, ends: Offsets) -> bool:
+    def short_of(self, ends: Offsets) -> list[Partition]:
         positions = self._reader.positions()
-        return all(positions.get(place, 0) >= end for place, end in ends.items())
+        return [place for place, end in ends.items() if positions.get(place, 0) < end]
 
     def _firsts(self) -> Offsets:
         return self._broker.first_offsets([self._models, *self.journals])
@@ -170,9 +164,14 @@ class Follower:
         self._reader.assign(starts)
         unread = {place: end for place, end in ends.items() if starts[place] < end}
         self._models_read = starts[self._models]
-        while not self.reached(unread):
+        heard = time.monotonic()
+        while places := self.short_of(unread):
             pulse()
-            self._take(_POLL_SECONDS)
+            if self._take(_POLL_SECONDS):
+                heard = time.monotonic()
+            elif time.monotonic() - heard > _SILENCE_SECONDS:
+                heard = time.monotonic()
+                log.warning("%s[%d] is held up, likely by %s", *places[0], HANGING)
 
     def _take(self, timeout: float) -> bool:
         try:

@@ -7,8 +7,11 @@ committed, so one that a crash cut off is skipped.
 import re
 from typing import NamedTuple
 
+import msgspec
+
 from stream_nb.broker.interface import Outgoing
 from stream_nb.errors import StateError
+from stream_nb.model.encoding import Natural
 from stream_nb.records import Record
 
 ENTRY = "entry"  # numbered from 1 in each journal partition
@@ -18,6 +21,15 @@ MODEL, MANIFEST = "model", "manifest"
 CHUNK_BYTES = 512 * 1024
 
 _KEY = re.compile(rb"([a-z-]+) (\d{1,18}) (\d{1,9}) (\d{1,9}) (\d{1,9})")
+
+
+class Manifest(msgspec.Struct):
+    """Follows a model snapshot, and makes it count."""
+
+    entries: dict[int, Natural]  # by journal partition: the last entry that the model includes
+    offsets: dict[int, Natural]  # and where to read on from
+    first_partitions: Natural  # how many there were when the group began
+    group: str  # Kafka fences within one group only, so no other may write here
 
 
 class Parcel(NamedTuple):

@@ -201,7 +201,7 @@ class Shift:
             followed = True
         if followed:
             self._tools.monitor.observe(self._follower.engine)
-        if self._journal_ends and self._follower.reached(self._journal_ends[1]):
+        if self._journal_ends and not self._follower.short_of(self._journal_ends[1]):
             self._tools.monitor.fresh_at = self._journal_ends[0]
             self._journal_ends = None
         return followed

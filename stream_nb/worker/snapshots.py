@@ -14,7 +14,7 @@ from stream_nb.model import encoding, saved
 from stream_nb.model.model import Model
 from stream_nb.settings import Settings
 from stream_nb.worker import parcels
-from stream_nb.worker.follower import Follower, Manifest
+from stream_nb.worker.follower import Follower
 
 LEADER = 0  # the owner of this partition writes the model's snapshots
 
@@ -51,7 +51,7 @@ class Snapshots:
 
     def of_model(self, model: Model) -> list[Outgoing]:
         tracks = self._follower.tracks
-        manifest = Manifest(
+        manifest = parcels.Manifest(
             entries={number: track.entry for number, track in tracks.items()},
             offsets={number: track.offset for number, track in tracks.items()},
             first_partitions=self._follower.manifest.first_partitions,

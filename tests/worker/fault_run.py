@@ -40,6 +40,9 @@ SETTINGS = (
     *(f"features.text.{name}={value}" for name, value in FEATURES["text"].items()),
     *("worker.snapshot_bytes=100KB", "worker.batch_records=500", "labels.max_bytes=12MB"),
 )
+# A lone node has nobody to hand its partitions to. If it gives them up while it still ends
+# transactions, it can leave one hanging (see docs/recovery.md).
+BROKER = {"controlled.shutdown.enable": "false"}
 BAD = (b'{"id": "cut off', b"\xff\xfe", b"[1, 2]", b'{"id": "x", "label": ["a", "list"]}')
 
 # Each is a method of Run, and its arguments.
@@ -269,7 +272,7 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="stream-nb-faults-"))
     print(f"The workers' logs are in {folder}", file=sys.stderr)
     faults = drawn(options.faults, options.seed)
-    with LocalKafka() as broker:
+    with LocalKafka(BROKER) as broker:
         figures, wrong = run(broker, folder, options.client, faults, options.seed, options.without)
     print(f"{len(faults)} faults;", "; ".join(f"{n:,} {name}" for name, n in figures.items()))
     print(

@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from stream_nb.broker import tuning
 from stream_nb.broker.confluent.connection import open_client, translate, translated
-from stream_nb.broker.faults import Silence, close_in_time
+from stream_nb.broker.faults import Silence, close_in_time, unsettled
 from stream_nb.broker.interface import Lease, Offsets, Partition
 from stream_nb.errors import StreamNBError
 from stream_nb.records import Record
@@ -206,8 +206,10 @@ class ConfluentMember(_Consumer):
                     return {(p.topic, p.partition): p.offset for p in found if p.offset >= 0}
                 except KafkaException as error:
                     waiting = (KafkaError._TIMED_OUT, KafkaError.UNSTABLE_OFFSET_COMMIT)
-                    if error.args[0].code() not in waiting or time.monotonic() > deadline:
+                    if error.args[0].code() not in waiting:
                         raise
+                    if time.monotonic() > deadline:
+                        raise unsettled(self._settings) from None
                     # Fails if it is the broker that keeps us waiting, and not a transaction.
                     self._consumer.list_topics(wanted[0].topic, timeout=tuning.REQUEST_SECONDS)
         return {}

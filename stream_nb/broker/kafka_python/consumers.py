@@ -16,7 +16,7 @@ from kafka import errors as kafka_errors
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 from stream_nb.broker import tuning
-from stream_nb.broker.faults import OFFSET_OUT_OF_RANGE, Silence, close_in_time, fault
+from stream_nb.broker.faults import OFFSET_OUT_OF_RANGE, Silence, close_in_time, fault, unsettled
 from stream_nb.broker.interface import Lease, Offsets, Partition
 from stream_nb.broker.kafka_python.connection import open_client, translated
 from stream_nb.broker.kafka_python.headers import tolerate_any_header_name
@@ -199,7 +199,7 @@ class KafkaPythonMember(_Consumer):
                 except kafka_errors.KafkaTimeoutError:
                     self._check()
                     if time.monotonic() > deadline:
-                        raise
+                        raise unsettled(self._settings) from None
 
     def ends(self) -> Offsets:
         states = self._started.items()
