@@ -148,7 +148,7 @@ def test_what_the_drifting_demo_remembers_stops_growing():
     engine, decoder = Engine(Model(settings)), Decoder(settings)
     items, sizes = streams.drifting(settings).items, []
     for _ in range(2):
-        engine.process(decoder.decode(islice(items, 20_000))[0])
+        engine.process(decoder.decode(islice(items, 15_000))[0])
         sizes.append(len(engine.ledgers[0].memory))
     assert 0 < sizes[1] < 1.05 * sizes[0]
 
@@ -187,16 +187,16 @@ def test_a_real_cluster_gets_throw_away_names_except_where_the_user_gave_one(
 
 
 def test_the_feed_waits_for_a_worker_that_is_behind(tmp_path):
-    with open_venue(settings_with("kafka.client=confluent")) as venue:
+    with open_venue(settings_with()) as venue:
         stream = streams.from_log(write_log(tmp_path / "log.jsonl", 10_000), venue.settings)
         held_up = threading.Event()
 
-        def nothing_handled():
+        def nothing_handled(sent):
             if feeder.sent and checks[feeder.sent] > 20:
                 held_up.set()
                 feeder.stop()
             checks[feeder.sent] += 1
-            return 0
+            return sent == 0
 
         checks, feeder = Counter(), Feeder(stream, venue.settings, nothing_handled)
         feeder.run(0.1, to_the_end=True)

@@ -67,7 +67,7 @@ def command(
             if file is None:
                 stream = streams.drifting(settings) if drift else streams.phishing(settings)
             else:
-                display.announce(f"Reading {file}")
+                display.announce("Reading the log")
                 stream = streams.from_log(file, settings)
             summary = demo.run(stream, settings)
     except KeyboardInterrupt:

@@ -19,7 +19,7 @@ from stream_nb.demo.streams import Stream
 from stream_nb.demo.summary import summary, traces
 from stream_nb.demo.venue import Venue, open_venue
 from stream_nb.engine.warming import warm_up
-from stream_nb.errors import InputError, StreamNBError, Unavailable
+from stream_nb.errors import InputError, StateError, StreamNBError, Unavailable
 from stream_nb.settings import Settings
 from stream_nb.worker import topics
 from stream_nb.worker.monitor import Monitor
@@ -30,6 +30,7 @@ _SHORTEST_FEED_SECONDS = 4.0
 _LONGEST_FEED_SECONDS = 15.0
 _JOIN_SECONDS = 30.0
 _WIND_DOWN_SECONDS = 5.0
+_STALE_SECONDS = 20.0
 _FRAME_SECONDS = 0.2
 _POLL_RECORDS = 2000
 
@@ -61,10 +62,15 @@ class Demo:
             warm_up(venue.settings)
             self.preparing = False
             topics.prepare(venue.broker, venue.settings.kafka)
-            feeder = Feeder(stream, venue.settings, lambda: handled(self._monitor))
+            feeder = Feeder(stream, venue.settings, self._keeps_up)
             try:
                 self._perform(venue, feeder)
             except StreamNBError as error:
+                if isinstance(error, StateError) and venue.settings.kafka.embedded:
+                    raise StreamNBError(
+                        "the worker had to restore its state, which the embedded broker no longer "
+                        "holds; run the demo again, or on Kafka by setting kafka.bootstrap_servers"
+                    ) from None
                 if not venue.new_topics:
                     raise
                 kind = InputError if isinstance(error, InputError) else StreamNBError
@@ -107,6 +113,11 @@ class Demo:
                     self._display.announce("All fed; the worker stays up")
                     watch(lambda: self._stopped)
         figures.update(monitor)
+
+    def _keeps_up(self, sent: int) -> bool:
+        """The worker also reads its own journal, which the broker may likewise drop."""
+        fresh = time.monotonic() - self._monitor.fresh_at < _STALE_SECONDS
+        return fresh and handled(self._monitor) >= sent
 
     def _frame(self, reader: Reader, venue: Venue, feeder: Feeder) -> None:
         end = time.monotonic() + _FRAME_SECONDS

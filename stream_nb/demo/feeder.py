@@ -25,12 +25,12 @@ _STEPS_AHEAD = 6
 
 
 class Feeder:
-    """`handled` tells how many records the worker has committed."""
+    """`keeps_up` tells whether the worker has dealt with so many records."""
 
-    def __init__(self, stream: Stream, settings: Settings, handled: Callable[[], int]) -> None:
+    def __init__(self, stream: Stream, settings: Settings, keeps_up: Callable[[int], bool]) -> None:
         self._stream = stream
         self._settings = settings
-        self._handled = handled
+        self._keeps_up = keeps_up
         self._stop = threading.Event()
         self._span: tuple[float, float] | None = None  # when the feed starts and ends
         self.taken = 0  # items of the stream
@@ -87,7 +87,7 @@ class Feeder:
                 yield None
                 sent_after.append(self.sent)
                 self._stop.wait(due - time.monotonic())
-                while self._handled() < sent_after[0] and not self.over:
+                while not (self._keeps_up(sent_after[0]) or self.over):
                     self._stop.wait(0.01)
                 step_start, items, size = time.monotonic(), 0, 0
                 # A long hold-up is not made up for by a burst.

@@ -18,6 +18,7 @@ S = TypeVar("S", bound=Section)
 _DRIFT_HALF_LIFE = 200.0
 _DRIFT_WINDOW = 400.0
 _DRIFT_REMEMBERED_BYTES = 8 * 10**6
+_DRIFT_SNAPSHOT_BYTES = 2 * 10**6  # so that the embedded broker always holds the latest
 _NEVER_BYTES = 2**60
 
 
@@ -33,8 +34,10 @@ def open_venue(settings: Settings) -> Iterator[Venue]:
     """A cluster is the user's if they gave its address, even the default one."""
     kafka = settings.kafka
     if "bootstrap_servers" not in kafka.model_fields_set:
-        # This broker cannot restore, and a large snapshot would push unread entries out of it.
-        worker = settings.worker.model_copy(update={"snapshot_bytes": _NEVER_BYTES})
+        # This broker gives one batch for each fetch, which suits a client that fetches ahead.
+        kafka = _unless_given(kafka, client="confluent")
+        # A large snapshot would push unread entries out of it.
+        worker = _unless_given(settings.worker, snapshot_bytes=_NEVER_BYTES)
         with embedded_broker(kafka) as kafka, closing(connect(kafka)) as broker:
             yield Venue(settings.model_copy(update={"kafka": kafka, "worker": worker}), broker, [])
         return
@@ -61,6 +64,7 @@ def suited_to_drift(settings: Settings) -> Settings:
             "model": _unless_given(settings.model, half_life=_DRIFT_HALF_LIFE),
             "metrics": _unless_given(settings.metrics, window=_DRIFT_WINDOW),
             "labels": _unless_given(settings.labels, max_bytes=_DRIFT_REMEMBERED_BYTES),
+            "worker": _unless_given(settings.worker, snapshot_bytes=_DRIFT_SNAPSHOT_BYTES),
         }
     )
 
