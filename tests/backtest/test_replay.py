@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics
 
 from tests.support.cli import stream_nb
-from tests.support.data import public_data
+from tests.support.data import ROOT, public_data
 
 RISK = [
     "--set=decision.rule=risk",
@@ -240,3 +240,13 @@ def test_a_simulated_log_has_its_error_split(cli):
 def test_the_baseline_on_electricity_is_the_published_one(cli):
     summary = cli("replay", public_data("streams/electricity.jsonl.gz"), "--json").json
     assert summary["baselines"]["last_label"]["accuracy"] == pytest.approx(0.8533, abs=5e-5)
+
+
+def test_the_spam_example_beats_its_baselines(cli):
+    corpus, config = public_data("files/spamassassin.tar.xz"), ROOT / "config" / "email.toml"
+    summary = cli("replay", corpus, "-c", config, "--holdout", "14%", "--json").json
+    assert {name: it["support"] for name, it in summary["classes"].items()} == {
+        "ham": 804,
+        "spam": 42,
+    }
+    assert summary["accuracy"] > 0.985 > summary["baselines"]["majority"]["accuracy"]
