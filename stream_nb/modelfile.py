@@ -46,13 +46,16 @@ def configured_model(config: Path | None, assignments: Sequence[str], path: Path
 
 def save(model: Model, path: Path) -> None:
     """A crash leaves the old file or the new one, never half of either."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path}: cannot write the model: it is not an ordinary file")
+    partial = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         with partial.open("wb") as stream:
             stream.write(saved.dumps(model))
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         partial.unlink(missing_ok=True)
         raise InputError(f"{path}: cannot write the model: {error.strerror}") from None

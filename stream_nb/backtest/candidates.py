@@ -11,7 +11,7 @@ from typing import NamedTuple
 from stream_nb import modelfile
 from stream_nb.errors import InputError, printable, quoted
 from stream_nb.settings import Settings
-from stream_nb.settings.loading import _read as read_config
+from stream_nb.settings.loading import read_config
 
 MAX_CANDIDATES = 1000
 BASE = "base"

@@ -4,7 +4,6 @@ A command's module imports the product inside its function, so that `--help` sta
 """
 
 import importlib
-import importlib.util
 import os
 import sys
 from typing import Annotated
@@ -54,10 +53,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in _COMMANDS:
-        module = f"{__name__}.{name.replace('-', '_')}"
-        if importlib.util.find_spec(module) is None:
-            continue
-        command = importlib.import_module(module).command
+        command = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

@@ -32,7 +32,7 @@ def load_settings(
     environ: Mapping[str, str] = os.environ,
 ) -> Settings:
     """`fallback` supplies the sections that the user leaves out altogether."""
-    tree = _read(file) if file else {}
+    tree = read_config(file) if file else {}
     for name, value in environ.items():
         if name.startswith(_PREFIX) and "__" in name:
             _assign(tree, _as_spelled_in(tree, name.removeprefix(_PREFIX).split("__")), value)
@@ -58,7 +58,7 @@ def validate_settings(tree: Mapping[str, Any]) -> Settings:
         raise InputError("\n".join(map(_describe, error.errors()))) from None
 
 
-def _read(file: Path) -> Tree:
+def read_config(file: Path) -> Tree:
     try:
         with file.open("rb") as stream:
             content = stream.read(_MAX_FILE_BYTES + 1)
