@@ -148,7 +148,7 @@ def test_what_the_drifting_demo_remembers_stops_growing():
     engine, decoder = Engine(Model(settings)), Decoder(settings)
     items, sizes = streams.drifting(settings).items, []
     for _ in range(2):
-        engine.process(decoder.decode(islice(items, 15_000))[0])
+        engine.process(decoder.decode(islice(items, 20_000))[0])
         sizes.append(len(engine.ledgers[0].memory))
     assert 0 < sizes[1] < 1.05 * sizes[0]
 
