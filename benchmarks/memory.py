@@ -64,7 +64,7 @@ def soak(bench: Bench) -> Iterator[str]:
             if second % 180 == 0:
                 yield f"after {second // 60} minutes: peak {peak / 1e6:.0f} MB"
         events = _SOAK_SECONDS * _SOAK_RATE
-        worker.wait_metric("events_total", events)
+        worker.wait_for(lambda: worker.metric("events_total") == events, timeout=600)
         pruned = worker.metric("cap_hits_total", part="vocabulary")
         kept = worker.metric("remembered_events")
         yield f"{events:,} events, {pruned:,.0f} tokens pruned, {kept:,.0f} ids kept"

@@ -102,7 +102,8 @@ class Calibration:
         parameters = Parameters(*learned, self._field_keys, self._field_ids, class_keys)
         switches = self.enabled, self._biased, self.enabled and learning
         places = np.empty(len(class_keys), np.int64)
-        self.updates += _sweep(steps, pool, starts, parameters, switches, verdicts, places)
+        afresh = np.empty_like(pool)
+        self.updates += _sweep(steps, pool, starts, parameters, switches, verdicts, places, afresh)
         return verdicts
 
 
@@ -121,13 +122,22 @@ def _sweep(
     switches: tuple[bool, bool, bool],
     verdicts: Verdicts,
     places: Array,
+    afresh: Array,
 ) -> int:
     weighted, biased, learning = switches
     updates = 0
     for number in range(len(steps)):
         step = steps[number]
         if step.scored:
-            _predict(pool, starts[number], parameters, weighted, biased, verdicts, number)
+            start, classes = starts[number], len(places)
+            for column in range(classes):
+                places[column] = column
+                pool[block(start, classes, STREAKS) + column] = parameters.biases[column, STREAK]
+            _weigh(pool, start, parameters, weighted, biased, places, verdicts.used)
+            for column in range(classes):
+                position = block(start, classes, PROBABILITIES) + column
+                verdicts.probabilities[number, column] = pool[position] = verdicts.used[position]
+            verdicts.likeliest[number] = pool[start + HEAD - 1]
         if step.judged == -1:
             continue
         start = starts[step.judged]
@@ -144,46 +154,50 @@ def _sweep(
         if learning and cells and possible:
             surprise = -pool[block(start, classes, PRIORS) + truth]
             if not _in_sorted_run(parameters.biases, step.label, surprise):
-                _learn(pool, start, truth, parameters, biased, places)
+                # Weighed anew: after a long delay, the served error has been corrected already.
+                _weigh(pool, start, parameters, weighted, biased, places, afresh)
+                _learn(pool, afresh, start, truth, parameters, biased, places)
             updates += 1
     return updates
 
 
 @part
-def _predict(
+def _weigh(
     pool: Array,
     start: int,
     parameters: Parameters,
     weighted: bool,
     biased: bool,
-    verdicts: Verdicts,
-    number: int,
+    places: Array,
+    used: Array,
 ) -> None:
+    """Writes a row's probabilities under today's parameters to `used`, with the parameters."""
     classes, cells = int(pool[start]), int(pool[start + 1])
     priors, logits = block(start, classes, PRIORS), block(start, classes, PROBABILITIES)
-    for column in range(classes):
-        streak = parameters.biases[column, STREAK]
-        bias = parameters.biases[column, VALUE] + parameters.streak_weight[0, VALUE] * streak
-        pool[block(start, classes, STREAKS) + column] = streak
-        # An event that tells us nothing gets the plain prior.
-        verdicts.used[priors + column] = bias if biased and cells else 0.0
-        pool[logits + column] = pool[priors + column] + verdicts.used[priors + column]
+    for place in range(classes):
+        used[priors + place] = 0.0
+    # An event that tells us nothing gets the plain prior.
+    for column in range(len(places) if biased and cells else 0):
+        if places[column] >= 0:
+            streak = pool[block(start, classes, STREAKS) + places[column]]
+            lean = parameters.streak_weight[0, VALUE] * streak
+            used[priors + places[column]] = parameters.biases[column, VALUE] + lean
+    for place in range(classes):
+        used[logits + place] = pool[priors + place] + used[priors + place]
     for cell in range(cells):
         position = block(start, classes, CELLS) + cell * (classes + 1)
-        weight = parameters.weights[_field(parameters, pool[position]), VALUE] if weighted else 1.0
-        verdicts.used[position] = weight
-        for column in range(classes):
-            pool[logits + column] += weight * pool[position + 1 + column]
+        field = _field(parameters, pool[position]) if weighted else -1
+        used[position] = weight = parameters.weights[field, VALUE] if field >= 0 else 1.0
+        for place in range(classes):
+            used[logits + place] += weight * pool[position + 1 + place]
     highest, total = -math.inf, 0.0
-    for column in range(classes):
-        highest = max(highest, pool[logits + column])
-    for column in range(classes):
-        pool[logits + column] = math.exp(pool[logits + column] - highest)
-        total += pool[logits + column]
-    for column in range(classes):
-        pool[logits + column] = pool[logits + column] / total if total > 0 else 0.0
-        verdicts.probabilities[number, column] = pool[logits + column]
-    verdicts.likeliest[number] = pool[start + HEAD - 1]
+    for place in range(classes):
+        highest = max(highest, used[logits + place])
+    for place in range(classes):
+        used[logits + place] = math.exp(used[logits + place] - highest)
+        total += used[logits + place]
+    for place in range(classes):
+        used[logits + place] = used[logits + place] / total if total > 0 else 0.0
 
 
 @part
@@ -203,7 +217,13 @@ def _in_sorted_run(biases: Array, label: int, surprise: float) -> bool:
 
 @part
 def _learn(
-    pool: Array, start: int, truth: int, parameters: Parameters, biased: bool, places: Array
+    pool: Array,
+    afresh: Array,
+    start: int,
+    truth: int,
+    parameters: Parameters,
+    biased: bool,
+    places: Array,
 ) -> None:
     classes, cells = int(pool[start]), int(pool[start + 1])
     probabilities = block(start, classes, PROBABILITIES)
@@ -211,14 +231,16 @@ def _learn(
         position = block(start, classes, CELLS) + cell * (classes + 1)
         field = _field(parameters, pool[position])
         if field >= 0:
-            gradient = _gradient(pool, probabilities, position + 1, classes, truth)
+            gradient = _gradient(pool, afresh, probabilities, position + 1, classes, truth)
             _descend(parameters.weights, field, gradient, 0.0)
     if biased:
-        gradient = _gradient(pool, probabilities, block(start, classes, STREAKS), classes, truth)
+        gradient = _gradient(
+            pool, afresh, probabilities, block(start, classes, STREAKS), classes, truth
+        )
         _descend(parameters.streak_weight, 0, gradient, 0.0)
         for column in range(len(places)):
             place = places[column]
-            error = pool[probabilities + place] - (place == truth) if place >= 0 else 0.0
+            error = afresh[probabilities + place] - (place == truth) if place >= 0 else 0.0
             if abs(error) <= 1:
                 _descend(parameters.biases, column, error, -math.inf)
                 streak = parameters.biases[column, STREAK]
@@ -226,11 +248,13 @@ def _learn(
 
 
 @part
-def _gradient(pool: Array, probabilities: int, scores: int, classes: int, truth: int) -> float:
+def _gradient(
+    pool: Array, afresh: Array, probabilities: int, scores: int, classes: int, truth: int
+) -> float:
     """Of the log loss, by the weight on these scores."""
     gradient: float = -pool[scores + truth]
     for place in range(classes):
-        gradient += pool[probabilities + place] * pool[scores + place]
+        gradient += afresh[probabilities + place] * pool[scores + place]
     return gradient
 
 

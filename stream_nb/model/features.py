@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from stream_nb.errors import BadEvent, quoted
+from stream_nb.errors import BadEvent, StateError, quoted
 from stream_nb.settings.model import REST, FeatureSettings
 
 Value = str | float | int | bool | None
@@ -31,7 +31,14 @@ _KINDS = {str: "text", bool: "a boolean", int: "a number", float: "a number"}
 _PLAIN = frozenset((*_KINDS, type(None)))
 
 _encode = msgspec.msgpack.Encoder().encode
-unpack: Callable[[bytes], Flat] = msgspec.msgpack.Decoder(Flat).decode
+
+
+def unpack(packed: bytes) -> Flat:
+    try:
+        flat: Flat = msgspec.msgpack.decode(packed, type=Flat)
+    except (msgspec.DecodeError, UnicodeError):
+        raise StateError("the stored features of an event are corrupt") from None
+    return flat
 
 
 def spelled(value: object) -> str:

@@ -72,7 +72,8 @@ class Fields:
         options = declared or FeatureSettings()
         text = field.type == "text"
         # Undeclared numbers are counted twice. Only calibration can weigh two views of one value.
-        spare_bins = field.type == "binned" and not declared and not self._model.calibrate
+        one_view = not declared and not self._model.calibrate
+        maybe_boolean = field.type == "boolean" or (one_view and field.type == "gaussian")
         return {
             "key": name_key(*field),
             "group": name_key(field.name.partition(MEMBER)[0]),
@@ -83,8 +84,8 @@ class Fields:
             "complement": text and options.counting == "complement",
             "joint": field.type == "joint",
             "poisson": field.type == "poisson",
-            "silent": field.type == "member" or spare_bins,
-            "domain": 2 if field.type == "boolean" and not options.prior else 0,
+            "silent": field.type == "member" or (one_view and field.type == "binned"),
+            "domain": 2 if maybe_boolean and not options.prior else 0,
             **self._prior(field, options),
         }
 

@@ -85,7 +85,10 @@ FIELD = np.dtype(
         ("joint", "?"),
         ("poisson", "?"),
         ("silent", "?"),  # counted, but gives no evidence
-        ("domain", "i4"),  # how many values there are, where that is fixed
+        (
+            "domain",
+            "i4",
+        ),  # how many values there are, where that is fixed; a Gaussian's, if 0 and 1
         ("alpha", "f8"),
         ("listed", "f8"),  # the sum of the prior counts that are given one by one
         ("conjugate", "f8", 4),  # the parameters of a number's prior, where `listed` is not 0

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from stream_nb.compiled import Array, kernel, part
-from stream_nb.model.layout import MLE, MOMENTS, RESIDUE, Row, resized
+from stream_nb.model.layout import LAPLACE, MLE, MOMENTS, PROPORTIONAL, RESIDUE, Row, resized
 from stream_nb.model.steps import Work
 
 _WEIGHT, _MEAN, _SCATTER = range(3)
@@ -56,7 +56,12 @@ def _sweep(
             if field.table == MOMENTS:
                 if step.scored:
                     _moments(sums, cell.field, moments)
-                    cell.known = _score(moments, step.scale, field, cell.number, evidence, index)
+                    if field.domain and _only_0_and_1(sums, cell):
+                        cell.known = _score_switch(moments, step, field, cell, evidence, index)
+                    else:
+                        cell.known = _score(
+                            moments, step.scale, field, cell.number, evidence, index
+                        )
                 if step.weight:
                     _count(sums, step, cell)
 
@@ -71,6 +76,35 @@ def _add_all(sums: Array, others: Array) -> None:
     for field, column, power in np.ndindex(sums.shape[:3]):
         value, error = others[field, column, power, 0], others[field, column, power, 1]
         _add(sums, field, column, power, value, error)
+
+
+@part
+def _only_0_and_1(sums: Array, cell: Row) -> bool:
+    """These are the values that equal their squares."""
+    only: bool = cell.number == 0 or cell.number == 1
+    for column in range(sums.shape[1]):
+        values, squares = sums[cell.field, column, 1, 0], sums[cell.field, column, 2, 0]
+        only &= abs(values - squares) <= 1e-12 * squares
+    return only
+
+
+@part
+def _score_switch(
+    moments: Array, step: Row, field: Row, cell: Row, evidence: Array, index: int
+) -> bool:
+    """A column of 0 and 1 is a boolean, which no bell curve fits."""
+    everyone = ones = 0.0
+    for column in range(len(moments)):
+        everyone += moments[column, _WEIGHT]
+        ones += moments[column, _WEIGHT] * moments[column, _MEAN]
+    for column in range(len(moments) if everyone > 0 else 0):
+        n, share = moments[column, _WEIGHT], moments[column, _MEAN]
+        if n <= 0 and field.smoothing != LAPLACE:
+            n, share = everyone, ones / everyone
+        prior = field.alpha * (step.live * n / everyone if field.smoothing == PROPORTIONAL else 1)
+        count = n * step.scale * max(share if cell.number else 1 - share, 0.0)
+        evidence[index, column] = math.log((count + prior) / (n * step.scale + 2 * prior))
+    return everyone > 0
 
 
 @part

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from stream_nb.compiled import Array, kernel, part
+from stream_nb.errors import StateError
 from stream_nb.model import characters
 from stream_nb.model.characters import (
     DIGIT,
@@ -59,7 +60,10 @@ def spelling(form: int, span: bytes) -> str:
     if form >= LENGTH:
         return f"({2 ** (form - LENGTH)} to {2 ** (form - LENGTH + 1) - 1} words)"
     if form in (PACKED, BINNED):
-        value = msgspec.msgpack.decode(span)
+        try:
+            value = msgspec.msgpack.decode(span, type=float | bool)
+        except msgspec.DecodeError:
+            raise StateError("it is corrupt: a value cannot be read") from None
         if form == PACKED or value == 0:
             return spelled(value)
         near, far = bin_edges(value)

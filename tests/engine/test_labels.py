@@ -3,6 +3,7 @@
 import pytest
 
 from stream_nb.errors import InputError
+from stream_nb.scoring.tally import Tally
 from tests.support.engine import Stream, counts
 from tests.support.events import as_they_arrive, labelled
 
@@ -214,3 +215,17 @@ def test_batching_changes_no_join_even_at_the_bounds(half_life):
     assert len({sum(result.unmatched_labels for result in it.results) for it in streams}) == 1
     assert total(streams[0], "corrected")
     assert streams[0].engine.ledger(0).memory.pushed_out
+
+
+def test_a_long_delay_does_not_make_calibration_overshoot():
+    events = list(labelled(4000))
+    unlabelled = [{"id": it["id"], "features": it["features"]} for it in events[500:2500]]
+    late = [label(it["label"], it["id"]) for it in events[500:2500]]
+    losses = []
+    for middle in (events[500:2500], unlabelled + late):
+        stream = Stream()
+        stream.send(*events[:500], *middle)
+        stream.tally = Tally()
+        stream.send(*events[2500:], learning=False)
+        losses.append(stream.tally.log_loss)
+    assert losses[1] < 1.25 * losses[0]

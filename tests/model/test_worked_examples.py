@@ -84,3 +84,21 @@ def test_heart(smoothing, correct):
     predictions = stream.send(*test, learning=False)
     assert len(test) == 187
     assert sum(a["label"] == b["label"] for a, b in zip(test, predictions, strict=True)) == correct
+
+
+@pytest.mark.parametrize("smoothing", ["mle", "laplace", "proportional"])
+def test_undeclared_columns_of_0_and_1_are_booleans(smoothing):
+    rows = [
+        (0, 1, "a"),
+        (1, 1, "a"),
+        (1, 1, "a"),
+        (0, 1, "b"),
+        (0, 1, "b"),
+        (1, 1, "b"),
+        (0, 1, "b"),
+    ]
+    streams = textbook(smoothing), textbook(smoothing, {})
+    for stream in streams:
+        stream.send(*({"features": {"x": x, "y": y}, "label": label} for x, y, label in rows))
+    declared, undeclared = (stream.probabilities({"x": 0, "y": 1}) for stream in streams)
+    assert undeclared == pytest.approx(declared)
