@@ -1,0 +1,20 @@
+import json
+import os
+import subprocess
+import sys
+
+from tests.support.data import ROOT
+
+
+def test_any_input_gives_a_result_or_a_refusal():
+    # In a process of its own, since bounds checks are compiled in.
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.support.fuzz"],
+        env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    assert len(json.loads(done.stdout)) == 7, "each reader must both accept and refuse something"
