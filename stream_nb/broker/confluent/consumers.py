@@ -48,6 +48,9 @@ class _Consumer:
         self._responses = 0
         config = {
             "group.id": settings.group,  # The client wants one even to read outside a group.
+            # It holds these two against each other there too, whatever options the user adds.
+            "session.timeout.ms": settings.session_timeout_ms,
+            "max.poll.interval.ms": max(300_000, settings.session_timeout_ms),
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
             "isolation.level": "read_committed",
@@ -156,9 +159,7 @@ class ConfluentMember(_Consumer):
         config = {
             "group.protocol": "classic",
             "partition.assignment.strategy": "range",
-            "session.timeout.ms": settings.session_timeout_ms,
             "heartbeat.interval.ms": tuning.heartbeat_ms(settings),
-            "max.poll.interval.ms": max(300_000, settings.session_timeout_ms),
         }
         super().__init__(settings, config)
         self._lease: Lease | None = None

@@ -191,6 +191,8 @@ class KafkaPythonMember(_Consumer):
     def committed(self, partitions: Collection[Partition]) -> Offsets:
         wanted = [TopicPartition(*place) for place in partitions]
         deadline = time.monotonic() + tuning.settle_seconds(self._settings)
+        # The client would answer from a request that an earlier call gave up on, however old.
+        self._group._offset_fetch_futures.clear()
         with translated(f"read the offsets of group {self._settings.group}"):
             while True:
                 try:
