@@ -20,7 +20,7 @@ from tests.support.cli import COMMAND
 _NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def eventually(condition, timeout=60, what=""):
+def eventually(condition, timeout=120, what=""):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out: {what() if callable(what) else what}"
@@ -63,7 +63,7 @@ class WorkerProcess:
         ]
         return sum(values) if values else None
 
-    def wait_for(self, condition, timeout=60):
+    def wait_for(self, condition, timeout=120):
         return eventually(lambda: self._died() or condition(), timeout, lambda: self.log)
 
     def wait_ready(self):
@@ -73,7 +73,7 @@ class WorkerProcess:
     def wait_metric(self, name, value, **labels):
         self.wait_for(lambda: self.metric(name, **labels) == value)
 
-    def wait_exit(self, timeout=60):
+    def wait_exit(self, timeout=120):
         status = self.process.wait(timeout)
         assert "Traceback" not in self.log, self.log
         return status

@@ -28,21 +28,19 @@ from stream_nb.settings.kafka import KafkaSettings
 from stream_nb.worker import dead_letters
 from tests.support.engine import Stream, counts
 from tests.support.events import as_they_arrive, is_unlabelled
-from tests.support.kafka import LocalKafka
+from tests.support.kafka import LocalKafka, free_ports
 from tests.support.workers import eventually
 from tests.worker.launcher import ForkingGroup
 from tests.worker.rigging import SAFEGUARDS, Rig
 
 WORKERS, PARTITIONS, SESSION_SECONDS = 3, 6, 3
 PATIENCE_SECONDS = 180
+BROKER_SESSION_SECONDS = 4
 FEATURES = {"text": {"type": "text", "tokenizer": "words"}}  # few rows, so snapshots stay frequent
 SETTINGS = (
     *(f"features.text.{name}={value}" for name, value in FEATURES["text"].items()),
     *("worker.snapshot_bytes=100KB", "worker.batch_records=500", "labels.max_bytes=12MB"),
 )
-# A lone node has nobody to hand its partitions to. If it gives them up while it still ends
-# transactions, it can leave one hanging (see docs/recovery.md).
-BROKER = {"controlled.shutdown.enable": "false"}
 BAD = (b'{"id": "cut off', b"\xff\xfe", b"[1, 2]", b'{"id": "x", "label": ["a", "list"]}')
 
 # Each is a method of Run, and its arguments.
@@ -70,6 +68,33 @@ def drawn(count, seed):
     rng = random.Random(seed)
     rounds = (rng.sample(list(FAULTS), len(FAULTS)) for _ in itertools.count())
     return list(itertools.islice(itertools.chain.from_iterable(rounds), count))
+
+
+@contextmanager
+def cluster():
+    """Yields a broker whose controller is another process.
+
+    Kafka 4.3 drops a transaction's markers if a running broker sees its partitions lose their
+    leader (see docs/recovery.md). So this one keeps them to its end, and is restarted only after
+    the controller has taken them away.
+    """
+    port, controller_port = free_ports(2)
+    shared = {
+        "controller.quorum.voters": f"2@127.0.0.1:{controller_port}",
+        "broker.session.timeout.ms": BROKER_SESSION_SECONDS * 1000,
+    }
+    controller = {
+        "node.id": 2,
+        "process.roles": "controller",
+        "listeners": f"CONTROLLER://127.0.0.1:{controller_port}",
+    }
+    broker = {
+        "process.roles": "broker",
+        "listeners": f"PLAINTEXT://127.0.0.1:{port}",
+        "controlled.shutdown.enable": "false",
+    }
+    with LocalKafka(shared | controller), LocalKafka(shared | broker, port=port) as node:
+        yield node
 
 
 def run(broker, folder, client, faults, seed, without=None):
@@ -187,6 +212,7 @@ class Run:
 
     def restart_broker(self, how):
         getattr(self.broker, how)()
+        time.sleep(BROKER_SESSION_SECONDS)
         self.broker.start()
 
     def audit(self):
@@ -272,7 +298,7 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="stream-nb-faults-"))
     print(f"The workers' logs are in {folder}", file=sys.stderr)
     faults = drawn(options.faults, options.seed)
-    with LocalKafka(BROKER) as broker:
+    with cluster() as broker:
         figures, wrong = run(broker, folder, options.client, faults, options.seed, options.without)
     print(f"{len(faults)} faults;", "; ".join(f"{n:,} {name}" for name, n in figures.items()))
     print(

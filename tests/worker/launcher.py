@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 from stream_nb.cli import main
 from tests.support.workers import Group, WorkerProcess
@@ -21,10 +22,16 @@ def _launch(arguments, log_file, alter):
     with log_file.open("ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
+    threading.Thread(target=_end_with_the_test, daemon=True).start()
     if alter:
         alter()
     sys.argv = ["stream-nb", *arguments]
     main()
+
+
+def _end_with_the_test():
+    multiprocessing.parent_process().join()
+    os._exit(1)
 
 
 class _Fork:

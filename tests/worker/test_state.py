@@ -1,0 +1,191 @@
+"""A group's state on Apache Kafka: its size, what is refused, and the cures that the docs give."""
+
+import struct
+from contextlib import closing
+
+import pytest
+from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
+
+from stream_nb import modelfile
+from stream_nb.broker.interface import Outgoing
+from stream_nb.model import encoding
+from stream_nb.worker import parcels
+from stream_nb.worker.topics import all_topics
+from tests.support.events import labelled
+from tests.support.workers import eventually
+
+EVENTS = list(labelled(30))
+
+
+def learn(group, events, total, *assignments, flags=()):
+    """Runs a worker until it has read everything, and holds its model to a number of labels."""
+    group.send(*events)
+    worker = group.start(*assignments, flags=flags)
+    worker.wait_metric("lag_records", 0)
+    assert (worker.metric("learned_events") or 0) == total, worker.log
+    worker.stop()
+    return worker
+
+
+@pytest.fixture
+def taught(group):
+    learn(group, EVENTS[:10], 10)
+    return group
+
+
+def refusal(group, *assignments):
+    """A refusal that leaves every topic as it was."""
+    places = [place for topic in all_topics(group.kafka) for place in group.places(topic)]
+
+    def bounds():
+        return group.broker.first_offsets(places), group.broker.end_offsets(places)
+
+    before = bounds()
+    log = group.refusal(*assignments)
+    assert bounds() == before
+    return log
+
+
+def write(group, records):
+    sender = group.broker.sender()
+    sender.send(records)
+    sender.close()
+
+
+def operator(group):
+    return closing(KafkaAdminClient(bootstrap_servers=list(group.kafka.bootstrap_servers)))
+
+
+def forget_offsets(group):
+    name = group.kafka.group
+    with operator(group) as admin:
+        eventually(lambda: admin.delete_groups([name]) == {name: "OK"})
+
+
+def move_offset(group, offset):
+    name, place = group.kafka.group, TopicPartition(group.kafka.input[0], 0)
+    with operator(group) as admin:
+        offsets = {place: OffsetAndMetadata(offset, "", -1)}
+        eventually(lambda: not admin.alter_group_offsets(name, offsets)[place].errno)
+
+
+def test_the_state_topics_stay_bounded_however_long_the_history(make_group):
+    group = make_group(partitions=2)
+    topics = group.kafka.state_topic, group.kafka.model_topic
+    small = "features.text.type=text", "features.text.tokenizer=words", "labels.max_bytes=100KB"
+    group.send(*labelled(20_000))
+    worker = group.start(*small, "worker.snapshot_bytes=20KB", "worker.batch_records=200")
+    worker.wait_metric("learned_events", 20_000)
+
+    def kept():
+        places = [place for topic in topics for place in group.places(topic)]
+        firsts, ends = group.broker.first_offsets(places), group.broker.end_offsets(places)
+        return all(firsts.values()) and sum(firsts.values()) > 0.8 * sum(ends.values())
+
+    worker.wait_for(kept)
+    worker.stop()
+    # The history's entries alone came to about 1.5 MB.
+    assert sum(len(it.value) for topic in topics for it in group.read(topic)) < 200_000
+    learn(group, [], 20_000, *small)
+
+
+def damaged(data):
+    return data[:-1] + bytes([data[-1] ^ 1])
+
+
+def newer(data):
+    return data[:4] + struct.pack(">H", encoding.FORMAT_VERSION + 1) + data[6:]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"), [(damaged, "checksum is wrong"), (newer, "upgrade stream-nb")]
+)
+def test_a_spoilt_snapshot_is_refused_by_name_and_not_overwritten(taught, spoil, cause):
+    topic = taught.kafka.model_topic
+    model, manifest = taught.read(topic)
+    write(taught, [Outgoing(topic, spoil(model.value), model.key)])
+    write(taught, [Outgoing(topic, manifest.value, manifest.key)])
+    place = taught.read(topic)[2].place
+    log = refusal(taught)
+    assert place in log
+    assert cause in log
+
+
+def test_a_corrupt_entry_is_refused_by_name_also_by_export(taught, tmp_path):
+    topic = taught.kafka.state_topic
+    last = taught.read(topic)[-1]
+    number = int(last.key.split()[1]) + 1
+    write(taught, parcels.wrap(topic, 0, parcels.ENTRY, number, damaged(last.value)))
+    fault = f"{taught.read(topic)[-1].place}: it is corrupt"
+    assert fault in refusal(taught)
+    export = taught.fork("model", "export", tmp_path / "model", *taught.options())
+    assert export.wait_exit() == 2
+    assert fault in export.log
+
+
+@pytest.mark.parametrize("role", ["state_topic", "model_topic"])
+def test_state_that_someone_has_deleted_is_refused(taught, role):
+    taught.broker.delete_before({(getattr(taught.kafka, role), 0): 1})
+    assert "it is incomplete" in refusal(taught)
+
+
+@pytest.mark.parametrize("config", [{"cleanup.policy": "compact"}, {"retention.ms": "86400000"}])
+def test_a_state_topic_that_would_lose_state_is_refused(group, config):
+    group.broker.create_topic(group.kafka.state_topic, 1, {"retention.ms": "-1"} | config)
+    assert "{}={}, which would lose state".format(*config.popitem()) in group.refusal()
+
+
+def test_another_group_cannot_use_the_same_state(taught):
+    kafka = taught.kafka
+    log = refusal(taught, f"kafka.group={kafka.group}-2", f"kafka.state={kafka.state_topic}")
+    assert "belongs to the group" in log
+
+
+def test_counting_settings_are_refused_and_move_to_a_new_state_by_export(taught, tmp_path):
+    declared = "features.fresh.type=category"
+    assert "features.fresh.type" in refusal(taught, declared)
+    assert "model.half_life" in refusal(taught, "model.half_life=100")
+    learn(taught, EVENTS[10:20], 20, "model.smoothing=laplace", "decision.rule=ml")
+
+    modelfile.save(taught.model(), path := tmp_path / "model")
+    moved = f"kafka.state={taught.kafka.group}-state-2", "worker.accept_gap=true"
+    learn(taught, EVENTS[20:], 30, declared, *moved, flags=["--model", path])
+
+
+def test_a_gap_in_the_input_is_refused_until_it_is_accepted(taught):
+    taught.send(*EVENTS[10:])
+    taught.broker.delete_before({(taught.kafka.input[0], 0): 15})
+    log = refusal(taught)
+    assert f"offsets 10 to 14 of {taught.kafka.input[0]}[0] were deleted" in log
+    assert "worker.accept_gap=true" in log
+    learn(taught, [], 25, "worker.accept_gap=true")
+    learn(taught, [], 25)
+
+
+def test_the_state_is_trusted_over_offsets_that_expired_or_were_rewound(taught):
+    forget_offsets(taught)
+    learn(taught, EVENTS[10:20], 20)
+    move_offset(taught, 0)
+    assert "nothing is learned twice" in learn(taught, EVENTS[20:], 30).log
+
+
+def test_offsets_that_are_ahead_of_the_state_are_a_gap(taught):
+    taught.send(*EVENTS[10:])
+    move_offset(taught, 20)
+    assert "is 20, but its state stops at 10" in refusal(taught)
+
+
+def test_a_group_is_reset_by_deleting_its_state_and_its_offsets(taught):
+    topics = [taught.kafka.state_topic, taught.kafka.model_topic]
+    with operator(taught) as admin:
+        admin.delete_topics(topics)
+    eventually(lambda: not taught.broker.partition_counts(topics))
+    assert "has no state from that" in taught.refusal()
+    forget_offsets(taught)
+    learn(taught, [], 10, "model.half_life=100")
+
+
+def test_start_latest_skips_only_what_came_before_the_group(group):
+    learn(group, EVENTS[:10], 0, "worker.start=latest")
+    learn(group, EVENTS[10:], 20, "worker.start=latest")
+    learn(group, [], 30, f"kafka.group={group.kafka.group}-2")
