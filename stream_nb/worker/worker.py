@@ -81,9 +81,9 @@ class Worker:
     def _work(self, broker: Broker, member: Member) -> None:
         """Works shift after shift on one state in memory, which is dropped on the way out."""
         settings, monitor = self._settings, self._monitor
+        partitions = self._prepare_topics(broker)
         config = broker.topic_config(settings.kafka.dead_letters)
         batcher = Batcher(settings, int(config.get("max.message.bytes", _DEFAULT_MESSAGE_BYTES)))
-        partitions = self._prepare_topics(broker)
         with (
             # First, because it ends any transaction that we left open, which would block readers.
             closing(broker.transactor(self._transactional_id)) as transactor,

@@ -55,7 +55,7 @@ def restore(group, total, settings):
 
 
 def trimmed(group, worker):
-    """Waits until the worker has deleted from every partition, and then stayed quiet for a while."""
+    """Waits until the worker has deleted from every partition, and then stayed quiet."""
     places = [*group.places(group.kafka.state_topic), *group.places(group.kafka.model_topic)]
     seen = []
 
