@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from stream_nb.broker import connect
-from stream_nb.broker.interface import Broker, Offsets
+from stream_nb.broker.interface import Broker
+from stream_nb.broker.ranges import read_between
 from stream_nb.engine.decode import Event
 from stream_nb.errors import StateError, StreamNBError, Unavailable, quoted
 from stream_nb.model.features import unpack
@@ -24,7 +25,7 @@ from stream_nb.worker.follower import Follower, Gap, refusal
 _SAMPLE_RECORDS = 10_000  # of each input topic
 _SAMPLE_BYTES = 64 * 2**20
 _TOLERATED_SHARE = 0.01  # of bad records
-_PATIENCE_SECONDS = 30
+_PATIENCE_SECONDS = 120
 _NAMES_SHOWN = 12
 # Names the highest schema id, which a working registry says that it lacks.
 _PROBE = Record(b"\x00\x7f\xff\xff\xff", "probe", 0)
@@ -56,33 +57,6 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield from _guarded("state", _state(broker, settings, counts))
         if all(finding.level == "ok" for finding in registry):
             yield from _guarded("records", _records(broker, settings, counts))
-
-
-def read_between(
-    broker: Broker, starts: Offsets, ends: Offsets
-) -> Iterator[tuple[list[Record], Offsets]]:
-    """Batches of committed records, each with the offsets that have then been reached."""
-    reached = {place: start for place, start in starts.items() if start < ends[place]}
-    if not reached:
-        return
-    with closing(broker.reader()) as reader:
-        reader.assign(reached)
-        progressed = time.monotonic()
-        while unread := [place for place, offset in reached.items() if offset < ends[place]]:
-            records = reader.poll(0.2, 1000)
-            before, positions = reached, reader.positions()
-            reached = {it: min(positions.get(it, before[it]), ends[it]) for it in before}
-            if reached != before:
-                yield (
-                    [it for it in records if it.offset < ends[it.source, it.partition or 0]],
-                    reached,
-                )
-                progressed = time.monotonic()
-            elif time.monotonic() - progressed > _PATIENCE_SECONDS:
-                raise Unavailable(
-                    f"{unread[0][0]}[{unread[0][1]}] gave nothing for {_PATIENCE_SECONDS} s, as "
-                    "happens behind an open transaction; try again, or stop its producer"
-                )
 
 
 def _guarded(subject: str, findings: Iterable[Finding]) -> Iterator[Finding]:
@@ -137,7 +111,7 @@ def _state(broker: Broker, settings: Settings, counts: Mapping[str, int]) -> Ite
 
 
 def _has_usable_model(broker: Broker, settings: Settings, partitions: int) -> bool:
-    deadline = time.monotonic() + 4 * _PATIENCE_SECONDS
+    deadline = time.monotonic() + _PATIENCE_SECONDS
 
     def wait() -> None:
         if time.monotonic() > deadline:
