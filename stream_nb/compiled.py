@@ -21,7 +21,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "nogil": True}
+_OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "nogil": True,
+}
 
 
 def kernel(function: Function) -> Function:
@@ -36,8 +41,8 @@ def kernel(function: Function) -> Function:
 
 def part(function: Function) -> Function:
     """Compiles a function that only kernels call."""
-    compiler = numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)
-    return cast(Function, compiler(function))
+    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(**options)(function))
 
 
 @functools.cache

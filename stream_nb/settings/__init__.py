@@ -24,7 +24,7 @@ class Settings(Section):
     events: EventSettings = Field(default_factory=EventSettings)
     labels: LabelSettings = Field(default_factory=LabelSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
-    features: dict[str, FeatureSettings] = {}
+    features: dict[str, FeatureSettings] = Field(default_factory=dict)
     decision: DecisionSettings = Field(default_factory=DecisionSettings)
     predictions: PredictionSettings = Field(default_factory=PredictionSettings)
     metrics: MetricsSettings = Field(default_factory=MetricsSettings)
@@ -32,7 +32,9 @@ class Settings(Section):
 
     @field_validator("features")
     @classmethod
-    def _rest_names_no_single_field(cls, features: dict[str, FeatureSettings]) -> dict[str, FeatureSettings]:
+    def _rest_names_no_single_field(
+        cls, features: dict[str, FeatureSettings]
+    ) -> dict[str, FeatureSettings]:
         if REST in features and features[REST].type == "joint":
             raise ValueError('"*" cannot be a joint: give the joint a name and fields = "*"')
         rest = features.get(REST)

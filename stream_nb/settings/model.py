@@ -56,7 +56,7 @@ class FeatureSettings(Section):
     edges: tuple[float, ...] = ()
     smoothing: Smoothing | None = None
     alpha: PseudoCount | None = None
-    prior: dict[str, Annotated[float, Field(ge=-1e100, le=1e100)]] = {}
+    prior: dict[str, Annotated[float, Field(ge=-1e100, le=1e100)]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _options_suit_the_type(self) -> Self:
@@ -92,7 +92,9 @@ class FeatureSettings(Section):
 
 class DecisionSettings(Section):
     rule: Literal["map", "ml", "risk"] = "map"
-    loss: dict[str, dict[str, Annotated[float, Field(ge=-1e15, le=1e15)]]] = {}
+    loss: dict[str, dict[str, Annotated[float, Field(ge=-1e15, le=1e15)]]] = Field(
+        default_factory=dict
+    )
 
     @model_validator(mode="after")
     def _risk_has_a_loss(self) -> Self:

@@ -16,7 +16,7 @@ class EventSettings(Section):
     label: str = "label"
     time: str = "time"
     id_from_key: bool = False
-    rename_labels: dict[str, str] = {}
+    rename_labels: dict[str, str] = Field(default_factory=dict)
     max_bytes: Bytes = ByteSize(4 * 2**20)
     max_time_jump: Duration = "366d"
 
