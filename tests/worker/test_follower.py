@@ -1,11 +1,10 @@
 """The follower on logs that are lists, in orders that a real broker seldom happens to give."""
 
 import json
-from collections import defaultdict
 
 import pytest
 
-from stream_nb.broker.interface import OffsetGone, Outgoing
+from stream_nb.broker.interface import Outgoing
 from stream_nb.engine import journal
 from stream_nb.engine.decode import Decoder
 from stream_nb.errors import StateError, Unavailable
@@ -18,52 +17,11 @@ from stream_nb.worker.follower import Follower, Gap
 from stream_nb.worker.snapshots import Snapshots
 from tests.support.engine import counts
 from tests.support.events import as_they_arrive
+from tests.support.logs import Logs
 
 # Low enough that the vocabulary is pruned between a label and its correction.
 SETTINGS = validate_settings({"worker": {"snapshot_bytes": 1}, "model": {"max_vocabulary": 300}})
 JOURNAL, MODELS = (SETTINGS.kafka.state_topic, 0), (SETTINGS.kafka.model_topic, 0)
-
-
-class Logs:
-    def __init__(self):
-        self.records, self.firsts = defaultdict(list), defaultdict(int)
-
-    def append(self, outgoing):
-        for topic, value, key, _, number in outgoing:
-            log = self.records[topic, number]
-            log.append(Record(value, topic, len(log), number, key=key))
-
-    def first_offsets(self, places):
-        return {place: self.firsts[place] for place in places}
-
-    def end_offsets(self, places):
-        return {place: len(self.records[place]) for place in places}
-
-    def delete_before(self, offsets):
-        self.firsts.update(offsets)
-
-    def reader(self):
-        return ListReader(self)
-
-
-class ListReader:
-    def __init__(self, logs):
-        self._logs, self._positions = logs, {}
-
-    def assign(self, offsets):
-        self._positions = dict(offsets)
-
-    def positions(self):
-        return self._positions
-
-    def poll(self, timeout, max_records):
-        records = []
-        for place, offset in self._positions.items():
-            if offset < self._logs.firsts[place]:
-                raise OffsetGone("deleted")
-            records += (fetched := self._logs.records[place][offset : offset + 3])
-            self._positions[place] += len(fetched)
-        return records
 
 
 def restored(logs, owned=(0,), pulse=lambda: None, partitions=1):
