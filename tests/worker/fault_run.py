@@ -300,7 +300,7 @@ def main():
     faults = drawn(options.faults, options.seed)
     with cluster() as broker:
         figures, wrong = run(broker, folder, options.client, faults, options.seed, options.without)
-    print(f"{len(faults)} faults;", "; ".join(f"{n:,} {name}" for name, n in figures.items()))
+    print(f"faults: {len(faults)}", *(f"{name}: {n:,}" for name, n in figures.items()), sep="; ")
     print(
         *wrong or ["Every record was answered once, and all counts equal the replay's."], sep="\n"
     )

@@ -74,10 +74,12 @@ class Rig:
         parcels.CHUNK_BYTES, snapshots._TRANSACTION_BYTES, journal._PIECE_BYTES = 2048, 6144, 2**16
         for kind in (ConfluentTransactor, KafkaPythonTransactor):
             _around(kind, "commit", self._commit)
-        _around(KafkaPythonTransactor, "_deliver", self._then("written"))
+        # Without transactions, the records are written elsewhere and the point is passed there.
+        written = () if self._without == "transactions" else ("written",)
+        _around(KafkaPythonTransactor, "_deliver", self._then(*written))
         _around(KafkaPythonTransactor, "_await", self._then("ending"))
         # This client sends the offsets first.
-        _around(ConfluentTransactor, "_flush", self._then("written", "ending"))
+        _around(ConfluentTransactor, "_flush", self._then(*written, "ending"))
         _around(Cluster, "delete_before", self._trim)
         _around(Monitor, "observe", self._observe)
         _around(Monitor, "tick", self._tick)
