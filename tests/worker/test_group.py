@@ -39,7 +39,7 @@ def two_topics(make_group, kafka_settings):
     return partial(make_group, input=(kafka_settings.input[0], f"{kafka_settings.group}-labels"))
 
 
-def test_remembered_events_survive_a_rebalance_and_a_restart(make_group, client):
+def test_remembered_events_survive_a_rebalance_and_a_restart(make_group):
     group, events = make_group(partitions=2), list(labelled(300))
     asked, labels = apart(events)
     group.send(*asked)
@@ -117,7 +117,7 @@ def test_a_worker_without_partitions_is_ready_and_follows_within_two_seconds(gro
     assert spare.metric("events_total") == 0
 
 
-def test_added_partitions_keep_the_model_and_are_read_from_their_start(two_topics, client):
+def test_added_partitions_keep_the_model_and_are_read_from_their_start(two_topics):
     group, events = two_topics(), list(labelled(200))
     worker = group.start("worker.start=latest").wait_ready()
     group.send(*events[:100])

@@ -50,7 +50,7 @@ def test_the_real_command_stops_cleanly_on_sigterm_and_logs_json_without_payload
     assert "hushhush" not in worker.log
 
 
-def test_a_worker_that_is_stopped_hands_over_without_waiting_out_its_session(group, client):
+def test_a_worker_that_is_stopped_hands_over_without_waiting_out_its_session(group):
     group.send(*map(ask, map(str, range(2000))))
     patient = "kafka.session_timeout_ms=600000"
     first = group.start(patient, "worker.batch_records=10")
@@ -61,7 +61,7 @@ def test_a_worker_that_is_stopped_hands_over_without_waiting_out_its_session(gro
     assert [it["id"] for it in group.predictions()] == list(map(str, range(2000)))
 
 
-def test_it_waits_for_a_broker_that_is_down_and_says_so(group, client):
+def test_it_waits_for_a_broker_that_is_down_and_says_so(group):
     (port,) = free_ports(1)
     worker = group.start(f"kafka.bootstrap_servers=127.0.0.1:{port}")
     worker.wait_for(lambda: "waiting for Kafka" in worker.log)
@@ -90,7 +90,7 @@ def _relay(door, group):
                 threading.Thread(target=copy, args=pair, daemon=True).start()
 
 
-def test_bad_records_are_passed_on_whole_and_teach_nothing(group, client):
+def test_bad_records_are_passed_on_whole_and_teach_nothing(group):
     headers = [("origin", b"till-4"), ("traceparent", b"00-ab-cd-01")]
     half_good = {"id": "bad", "features": {"text": "stray", "amount": "many"}, "label": "eggs"}
     events = teach("a", "ham"), b"{\xff", half_good, teach("b", "spam"), ask("asked")

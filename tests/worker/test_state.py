@@ -1,13 +1,13 @@
 """A group's state on Apache Kafka: its size, what is refused, and the cures that the docs give."""
 
 import struct
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
 
 from stream_nb import modelfile
-from stream_nb.broker.interface import Outgoing
+from stream_nb.broker.interface import OffsetGone, Outgoing
 from stream_nb.model import encoding
 from stream_nb.worker import parcels
 from stream_nb.worker.topics import all_topics
@@ -77,15 +77,14 @@ def test_the_state_topics_stay_bounded_however_long_the_history(make_group):
     worker = group.start(*small, "worker.snapshot_bytes=20KB", "worker.batch_records=200")
     worker.wait_metric("learned_events", 20_000)
 
-    def kept():
-        places = [place for topic in topics for place in group.places(topic)]
-        firsts, ends = group.broker.first_offsets(places), group.broker.end_offsets(places)
-        return all(firsts.values()) and sum(firsts.values()) > 0.8 * sum(ends.values())
+    def trimmed():
+        """The history's entries alone come to over a megabyte."""
+        with suppress(OffsetGone):
+            return sum(len(it.value) for topic in topics for it in group.read(topic)) < 200_000
 
-    worker.wait_for(kept)
+    worker.wait_for(trimmed)
+    assert all(worker.metric("snapshots_total", kind=it) > 5 for it in ("model", "partition"))
     worker.stop()
-    # The history's entries alone came to about 1.5 MB.
-    assert sum(len(it.value) for topic in topics for it in group.read(topic)) < 200_000
     learn(group, [], 20_000, *small)
 
 
