@@ -6,7 +6,7 @@ run ahead by more than is remembered, so it waits for the topic that is behind.
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from stream_nb.broker.interface import Member, Offsets, Partition
@@ -15,6 +15,7 @@ from stream_nb.records import Record
 # A topic that seems behind but gives nothing, as behind an open transaction, is not waited for.
 _PATIENCE_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 0.2  # between two polls; the rest of a longer time was our own work
+_PORTION_BYTES = 2 * 2**20
 
 
 class Intake:
@@ -73,6 +74,23 @@ class Intake:
             self._member.pause([place])
         elif len(held) <= self._limit // 2 and place in self._paused:
             self._member.start({place: self._paused.pop(place)})
+
+
+def portions(ready: dict[int, list[Record]]) -> Iterator[dict[int, list[Record]]]:
+    """Scoring takes many times a batch's bytes in memory, so large records go a few at a time."""
+    portion: dict[int, list[Record]] = {}
+    size = 0
+    for number, records in ready.items():
+        start = 0
+        for end, record in enumerate(records, 1):
+            size += len(record.value)
+            if size >= _PORTION_BYTES:
+                yield portion | {number: records[start:end]}
+                portion, size, start = {}, 0, end
+        if start < len(records):
+            portion[number] = records[start:]
+    if portion:
+        yield portion
 
 
 def _until(horizon: float, records: list[Record]) -> list[Record]:

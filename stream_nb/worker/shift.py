@@ -20,7 +20,7 @@ from stream_nb.settings import Settings
 from stream_nb.worker import parcels, snapshots
 from stream_nb.worker.batch import Batcher
 from stream_nb.worker.follower import Follower
-from stream_nb.worker.intake import Intake
+from stream_nb.worker.intake import Intake, portions
 from stream_nb.worker.monitor import Monitor
 from stream_nb.worker.offsets import Bounds, start_offset
 from stream_nb.worker.snapshots import LEADER, Snapshots
@@ -92,21 +92,23 @@ class Shift:
             wait = _BRIEF_POLL_SECONDS if following else _POLL_SECONDS
             records = self._poll(wait, self._settings.worker.batch_records)
             following = self._follow()
-            if ready := self._intake.take(records, time.monotonic()):
-                self._commit_records(ready)
+            for portion in portions(self._intake.take(records, time.monotonic())):
+                if not self._commit_records(portion):
+                    break
             if due := self._snapshots.due():
                 self._write_snapshot(*due)
             if time.monotonic() >= next_chores:
                 self._chores(idle=not records and not self._intake.holding)
                 next_chores = time.monotonic() + _CHORES_SECONDS
 
-    def _commit_records(self, ready: dict[int, list[Record]]) -> None:
+    def _commit_records(self, ready: dict[int, list[Record]]) -> bool:
+        """Returns False if they, and all records after them, will be read again."""
         tools, engine = self._tools, self._follower.engine
         try:
             decoded = {number: tools.batcher.decode(records) for number, records in ready.items()}
         except Unavailable as fault:
             self._stall(fault)
-            return
+            return False
         # 1. Score and learn, in memory.
         batches, outgoing = [], []
         for number, records in ready.items():
@@ -119,6 +121,7 @@ class Shift:
         self._commit(outgoing, list(ready))
         # 4. Only now does any counter move.
         tools.monitor.committed(batches, engine, time.monotonic() - started)
+        return True
 
     def _stall(self, fault: Unavailable) -> None:
         """The records may be good, so they are read again after a while."""

@@ -5,7 +5,7 @@ import pytest
 from stream_nb.errors import InputError
 from stream_nb.records import Record, Rejection
 from stream_nb.worker.dead_letters import count_bad_records
-from stream_nb.worker.intake import Intake
+from stream_nb.worker.intake import Intake, portions
 from stream_nb.worker.offsets import Bounds, start_offset
 
 EVENTS, LABELS = ("events", 0), ("labels", 0)
@@ -100,3 +100,11 @@ def test_bad_records_are_a_flood_only_when_they_outnumber_the_good():
     assert count_bad_records(0, records, rejections[::2], limit=5) == 0
     with pytest.raises(InputError, match=r"events\[0\]@1:"):
         count_bad_records(4, records, rejections, limit=5)
+
+
+def test_large_records_are_committed_a_few_at_a_time_and_in_order():
+    ready = {n: [Record(bytes(500_000), "events", it, n) for it in range(7)] for n in (0, 1)}
+    found = list(portions(ready))
+    assert [sum(map(len, it.values())) for it in found] == [5, 5, 4]
+    for number, records in ready.items():
+        assert [record for it in found for record in it.get(number, ())] == records
