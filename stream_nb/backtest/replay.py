@@ -1,9 +1,7 @@
 """One backtest: a log goes through the engine under a protocol, and is summed up."""
 
-import gc
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,19 +48,7 @@ def replay(
     names: Sequence[str], model: Model, protocol: Protocol, listeners: Listeners | None = None
 ) -> Summary:
     """The model learns as it goes."""
-    with _rare_collections():
-        return _Replay(names, model, protocol, listeners or Listeners()).run()
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Batches make many objects and no cycles, so frequent collections would find nothing."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
+    return _Replay(names, model, protocol, listeners or Listeners()).run()
 
 
 class _Replay:

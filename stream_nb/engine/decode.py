@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from stream_nb.errors import BadEvent, quoted
-from stream_nb.model.features import Packer, flattened, spelled
+from stream_nb.model.features import Flat, Packer, flattened, spelled
 from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
 
@@ -47,6 +47,23 @@ class Event(msgspec.Struct, gc=False):
     explain: bool = False
 
 
+class _Usual(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """An event with the default keys and flat features, which msgspec can check as it parses."""
+
+    id: Any = None
+    label: Any = None
+    time: Any = None
+    features: Flat | None = None
+    retract: bool = False
+    explain: bool = False
+
+
+class _Parts(_Usual):
+    """The same of any event. Without a `features` object, the rest of its fields stand in."""
+
+    rest: Flat | None = None
+
+
 class Decoder:
     def __init__(self, settings: Settings) -> None:
         options = settings.events
@@ -57,6 +74,8 @@ class Decoder:
         self._pack = self._packer.pack
         self._renamed = options.rename_labels
         self._paths = options.id, options.label, options.time
+        self._usual = self._usual_paths = self._paths == ("id", "label", "time")
+        self._parse_usual = msgspec.json.Decoder(_Usual).decode
         self._take: Callable[[dict[str, Any], str, None], Any] = (
             _take_nested if "." in "".join(self._paths) else dict.pop
         )
@@ -76,47 +95,61 @@ class Decoder:
             size = f"{len(record.value):,} bytes, over events.max_bytes ({self._max_bytes:,})"
             raise BadEvent("too_large", f"the record has {size}")
         try:
-            body = _parse(record.value)
+            usual = self._parse_usual(record.value) if self._usual else None
         except (ValueError, RecursionError):
-            body = _parse_leniently(record.value)
-        if type(body) is not dict:
-            raise BadEvent("bad_event", "the record is JSON, but not an object")
+            usual = None
+        parts = self._parts(record.value) if usual is None else usual
 
-        take, (id_path, label_path, time_path) = self._take, self._paths
-        event_id = take(body, id_path, None)
+        event_id, label, time, features = parts.id, parts.label, parts.time, parts.features
         if type(event_id) is not str or not 0 < len(event_id) <= MAX_ID:
             event_id = self._id(event_id, record)
-        label = take(body, label_path, None)
         if label is not None:
             if type(label) is not str or not 0 < len(label) <= MAX_LABEL:
-                label = _text(label, "bad_label", label_path, MAX_LABEL)
+                label = _text(label, "bad_label", self._paths[1], MAX_LABEL)
             elif not label.isascii():
                 label = unicodedata.normalize("NFC", label)
             if self._renamed:
                 label = self._renamed.get(label, label) or None
-        time = take(body, time_path, None)
-        time = record.timestamp if time is None else _time(time, time_path, record.timestamp)
+        time = record.timestamp if time is None else _time(time, self._paths[2], record.timestamp)
 
-        features = body.pop("features", None)
-        explain = False
-        if body:
-            explain = _switch(body, "explain")
-            if _switch(body, "retract"):
-                return Event(record, self._needed(event_id, "a withdrawal"), None, None, time)
+        if parts.retract:
+            return Event(record, self._needed(event_id, "a withdrawal"), None, None, time)
         if features is None:
-            features = flattened(body)
+            features = parts.rest if isinstance(parts, _Parts) else None
             if not features or (label is not None and all(map(self._packer.ignores, features))):
                 if label is None:
                     raise BadEvent("bad_event", "the event has neither features nor a label")
                 return Event(record, self._needed(event_id, "a label alone"), None, label, time)
-        elif type(features) is dict:
-            features = flattened(features)
-        else:
-            raise BadEvent("bad_event", '"features" must be an object of names and values')
         width = len(features)
         if width > self._max_features:
             raise BadEvent("too_large", f"the event has {width:,} features; see model.max_fields")
-        return Event(record, event_id, self._pack(features), label, time, width, explain)
+        return Event(record, event_id, self._pack(features), label, time, width, parts.explain)
+
+    def _parts(self, value: bytes) -> _Parts:
+        try:
+            body = _parse(value)
+        except (ValueError, RecursionError):
+            body = _parse_leniently(value)
+        if type(body) is not dict:
+            raise BadEvent("bad_event", "the record is JSON, but not an object")
+        take, (id_path, label_path, time_path) = self._take, self._paths
+        parts = _Parts(
+            take(body, id_path, None), take(body, label_path, None), take(body, time_path, None)
+        )
+        features = body.pop("features", None)
+        if body:
+            parts.explain, parts.retract = _switch(body, "explain"), _switch(body, "retract")
+        # Records are much alike, so this one tells which way is the quicker for the next.
+        self._usual = self._usual_paths and not body
+        if parts.retract:
+            return parts
+        if features is None:
+            parts.rest = flattened(body)
+        elif type(features) is dict:
+            parts.features = flattened(features)
+        else:
+            raise BadEvent("bad_event", '"features" must be an object of names and values')
+        return parts
 
     def _id(self, given: object, record: Record) -> str | None:
         if given is None and record.key and self._options.id_from_key:

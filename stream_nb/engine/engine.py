@@ -34,6 +34,7 @@ class Result:
     rejections: list[Rejection]  # labels that the model cannot take
     labels: Counter[str]  # by what became of them: see LABEL_RESULTS
     delays: list[float]
+    lookalikes: int  # labelled events that were probably meant as labels alone
     expired_events: int  # left the memory without a label
     unmatched_labels: int  # left the memory without an event
     # For the journal:
@@ -74,8 +75,9 @@ class Engine:
 
         explain = explain or self.settings.predictions.explain or any(map(_asks_why, events))
         scores = model.apply(join.steps, explain=explain, calibrating=learning)
-        _fill_in_scores(join.remembered, scores)
-        memory.sweep(ledger.timeline.clock)
+        remembered = memory.sweep()
+        if len(join.scored) > join.labels["inline"]:
+            _fill_in_scores(remembered, scores)
 
         decider = Decider(self.settings.decision, model.classes)
         outcomes, served, choices = _judge(scores, decider, join.judged_at, now)
@@ -89,11 +91,12 @@ class Engine:
             rejections=join.rejections,
             labels=join.labels,
             delays=join.delays,
+            lookalikes=join.lookalikes,
             expired_events=memory.expired_events,
             unmatched_labels=memory.unmatched_labels,
             steps=scores.work.steps,
             features=join.steps.features,
-            remembered=join.remembered,
+            remembered=remembered,
         )
 
     def _check_times(self, events: Sequence[Event], ledger: Ledger) -> None:

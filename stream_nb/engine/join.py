@@ -29,6 +29,10 @@ from stream_nb.settings.base import seconds
 
 # What became of a label or a withdrawal. A closed set, because it labels a metric.
 LABEL_RESULTS = ("inline", "joined", "early", "repeated", "corrected", "withdrawn", "misrouted")
+LOOKALIKES = (
+    "a label came with the id of a waiting event, but with other fields beside it, so it was "
+    'learned as a new event; if it is a late label, declare those fields type = "ignore"'
+)
 _MAX_CARRIED = 8
 
 
@@ -41,12 +45,13 @@ class Join:
         self.judged: list[Event] = []  # for each outcome, the event that completed it
         self.judged_at: list[float] = []
         self.delays: list[float] = []  # of the labels that were joined by id
-        self.remembered: list[Remembered] = []
+        self.lookalikes = 0
         self.rejections: list[Rejection] = []
         self.labels: Counter[str] = Counter()
         self._classes = model.classes
         self._accepted: dict[str, tuple[str]] = {}
         self._memory = ledger.memory
+        self._remember = ledger.memory.put
         self._timeline = ledger.timeline
         self._max_jump = seconds(model.settings.events.max_time_jump)
         self._others = others
@@ -54,7 +59,7 @@ class Join:
 
     def take(self, events: Sequence[Event]) -> None:
         timeline, recall, accepted = self._timeline, self._memory.get, self._accepted
-        inline = 0
+        memory, inline = self._memory, 0
         for event in events:
             label, features = event.label, event.features
             if label is not None and label not in accepted and not self._accept(event, label):
@@ -63,7 +68,8 @@ class Join:
                 time = timeline.last
             else:
                 time = timeline.believe(event.time, self._max_jump)
-            known = None if event.id is None else recall(event.id, timeline.clock)
+                memory.clock = timeline.clock
+            known = None if event.id is None else recall(event.id)
             if features is None:
                 self._label_alone(event, known, time)
                 continue
@@ -76,6 +82,7 @@ class Join:
                 self._unlabelled_event(event, features, time)
             else:
                 inline += 1
+                self.lookalikes += known is not None and _unrelated(known, features)
                 self._labelled_event(event, features, label, time, accepted[label])
         self.labels["inline"] += inline
 
@@ -183,14 +190,16 @@ class Join:
             entry.label = None if label is None else self._classes.names[column]
         self._remember(entry, len(features))
 
-    def _remember(self, entry: Remembered, size: int) -> None:
-        self._memory.put(entry, self._timeline.clock, size)
-        self.remembered.append(entry)
-
 
 def _same(known: Remembered, features: bytes) -> bool:
     assert known.features is not None
     return known.features == features or _present(known.features) == _present(features)
+
+
+def _unrelated(known: Remembered, features: bytes) -> bool:
+    """Whether a labelled event shares no field with the event that waits under its id."""
+    assert known.features is not None
+    return known.served is not None and not unpack(known.features).keys() & unpack(features).keys()
 
 
 def _present(features: bytes) -> dict[str, object]:

@@ -93,8 +93,7 @@ def apply_change(ledger: Ledger, change: LedgerChange) -> None:
     ledger.window.add(Outcomes(change.classes, rows))
     ledger.offsets, ledger.timeline = change.offsets, change.timeline
     ledger.bad_records = change.bad_records
-    ledger.memory.restore(change.remembered, change.memory_end)
-    ledger.memory.sweep(ledger.timeline.clock)
+    ledger.memory.restore(change.remembered, change.memory_end, change.timeline.clock)
 
 
 def ledger_pieces(ledger: Ledger) -> Iterator[tuple[LedgerChange, bool]]:

@@ -34,6 +34,7 @@ class Memory:
     def __init__(self, window: float, max_bytes: int) -> None:
         self.window = window
         self.max_bytes = max_bytes
+        self.clock = 0.0  # the partition's
         self.end = 0
         self.waiting = 0  # labels without their event
         self.expired_events = 0
@@ -41,6 +42,7 @@ class Memory:
         self.pushed_out = 0  # by the bound in bytes, while still waiting for a label or an event
         self._by_id: dict[str, Remembered] = {}
         self._queue: deque[Remembered] = deque()  # also holds what has since been replaced
+        self._fresh: list[Remembered] = []  # put since the last sweep
 
     def __len__(self) -> int:
         return len(self._by_id)
@@ -56,36 +58,41 @@ class Memory:
     def bytes(self) -> int:
         return self.end - self._queue[0].position if self._queue else 0
 
-    def get(self, event_id: str, clock: float) -> Remembered | None:
+    def get(self, event_id: str) -> Remembered | None:
         entry = self._by_id.get(event_id)
         if entry is not None and (
-            self.end - entry.position > self.max_bytes or clock - entry.seen > self.window
+            self.end - entry.position > self.max_bytes or self.clock - entry.seen > self.window
         ):
             self._expire(entry)
             return None
         return entry
 
-    def put(self, entry: Remembered, clock: float, size: int) -> None:
-        entry.seen = clock
+    def put(self, entry: Remembered, size: int) -> None:
+        entry.seen = self.clock
         entry.position = self.end
         self.end += size + len(entry.id) + OVERHEAD
         self._by_id[entry.id] = entry
-        self._queue.append(entry)
+        self._fresh.append(entry)
 
-    def restore(self, entries: list[Remembered], end: int) -> None:
+    def restore(self, entries: list[Remembered], end: int, clock: float) -> None:
         for entry in entries:
             earlier = self._by_id.get(entry.id)
             self.waiting += _waits(entry) - (earlier is not None and _waits(earlier))
             self._by_id[entry.id] = entry
         self._queue.extend(entries)
-        self.end = end
+        self.end, self.clock = end, clock
+        self.sweep()
 
-    def sweep(self, clock: float) -> None:
+    def sweep(self) -> list[Remembered]:
+        """Ends a batch. Returns what was put during it."""
+        fresh, self._fresh, clock = self._fresh, [], self.clock
+        self._queue.extend(fresh)
         queue, by_id, first = self._queue, self._by_id, self.end - self.max_bytes
         while queue and (queue[0].position < first or clock - queue[0].seen > self.window):
             entry = queue.popleft()
             if by_id.get(entry.id) is entry:
                 self._expire(entry)
+        return fresh
 
     def _expire(self, entry: Remembered) -> None:
         del self._by_id[entry.id]

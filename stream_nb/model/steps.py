@@ -1,5 +1,6 @@
 """A batch of work for the model: first as a list in order, then as the arrays that tables read."""
 
+import struct
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,17 @@ from stream_nb.model.layout import LEARN, NOTHING, RELEARN, STEP, UNLEARN
 ANY_SERIAL = 2**52  # to unlearn what was learned at an unknown moment
 UNJUDGED = -1
 
-_COLUMNS = ("scored", "change", "label", "stamp", "serial", "judged")
+_pack = struct.Struct("=?bidqq").pack
+_PACKED = np.dtype(
+    [
+        ("scored", "?"),
+        ("change", "i1"),
+        ("label", "i4"),
+        ("stamp", "f8"),
+        ("serial", "i8"),
+        ("judged", "i8"),
+    ]
+)
 
 
 class Steps:
@@ -24,7 +35,7 @@ class Steps:
         self.source = source
         self.features: list[bytes] = []
         self.recalled: list[bytes] = []
-        self._numbers: list[float] = []
+        self._packed = bytearray()
         self._serial = serial
         self._tick = tick
 
@@ -33,11 +44,11 @@ class Steps:
 
     def score(self, features: bytes, time: float, label: int = -1, judged: int = UNJUDGED) -> None:
         self.features.append(features)
-        self._numbers += (True, NOTHING, label, time, 0, judged)
+        self._packed += _pack(True, NOTHING, label, time, 0, judged)
 
     def judge(self, label: int, judged: int) -> None:
         self.features.append(b"\x80")
-        self._numbers += (False, NOTHING, label, 0, 0, judged)
+        self._packed += _pack(False, NOTHING, label, 0, 0, judged)
 
     def learn(
         self,
@@ -51,7 +62,7 @@ class Steps:
         if self._tick is not None:
             self._tick = time = self._tick + 1
         self.features.append(features)
-        self._numbers += (scored, LEARN, label, time, 0, judged)
+        self._packed += _pack(scored, LEARN, label, time, 0, judged)
         self._serial += 1
         return time, self._serial - 1
 
@@ -66,7 +77,7 @@ class Steps:
     def repeat(self, features: bytes, change: int, label: int, stamp: float, serial: int) -> None:
         """A change to the counts, exactly as it was made elsewhere."""
         self.features.append(features)
-        self._numbers += (False, change, label, stamp, serial, UNJUDGED)
+        self._packed += _pack(False, change, label, stamp, serial, UNJUDGED)
         self._serial += change != UNLEARN
 
     def recall(self, served: bytes) -> int:
@@ -74,10 +85,10 @@ class Steps:
         return UNJUDGED - len(self.recalled)
 
     def array(self) -> Array:
-        numbers = np.array(self._numbers, float).reshape(-1, len(_COLUMNS))
-        steps = np.zeros(len(numbers), STEP)
-        for index, column in enumerate(_COLUMNS):
-            steps[column] = numbers[:, index]
+        packed = np.frombuffer(bytes(self._packed), _PACKED)
+        steps = np.zeros(len(packed), STEP)
+        for column in _PACKED.names or ():
+            steps[column] = packed[column]
         return steps
 
 

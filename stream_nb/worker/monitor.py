@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_nb.engine.engine import Engine
+from stream_nb.engine.join import LOOKALIKES
 from stream_nb.scoring.drift import DriftDetector
 from stream_nb.scoring.tally import Tally
 from stream_nb.scoring.window import Window, merged
@@ -165,6 +166,8 @@ class Monitor:
         counters["unmatched_labels"][""] += result.unmatched_labels
         counters["expired_events"][""] += result.expired_events
         self.histograms["label_delay_seconds"].add(result.delays)
+        if result.lookalikes:
+            self.warn("lookalikes", LOOKALIKES)
         if result.labels["misrouted"]:
             self.warn(
                 "misrouted",

@@ -5,6 +5,7 @@ connecting -> joining -> restoring -> serving
     ^------------+-----------+----------+      any fault drops it, since a commit may be lost
 """
 
+import gc
 import logging
 import secrets
 import time
@@ -80,6 +81,7 @@ class Worker:
 
     def _work(self, broker: Broker, member: Member) -> None:
         """Works shift after shift on one state in memory, which is dropped on the way out."""
+        gc.collect()  # The last state may linger in a fault's traceback, and it is large.
         settings, monitor = self._settings, self._monitor
         partitions = self._prepare_topics(broker)
         config = broker.topic_config(settings.kafka.dead_letters)

@@ -66,8 +66,10 @@ def test_a_delay_equals_a_log_whose_labels_come_late(backtest, messages, ids):
     assert [it["probabilities"] for it in predictions] == [it["probabilities"] for it in served]
     assert learned(predictions) == [max(number - 5, 0) for number in range(120)]
     assert [it["id"] for it in predictions] == [it["id"] if ids else None for it in events]
-    for key in ("accuracy", "log_loss", "confusion", "baselines", "learned"):
+    for key in ("accuracy", "confusion", "baselines", "learned"):
         assert summary[key] == expected[key]
+    # The same losses, summed in other batches.
+    assert summary["log_loss"] == pytest.approx(expected["log_loss"], rel=1e-12)
 
 
 def test_a_delay_in_time(backtest, messages):

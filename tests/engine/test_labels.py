@@ -229,3 +229,9 @@ def test_a_long_delay_does_not_make_calibration_overshoot():
         stream.send(*events[2500:], learning=False)
         losses.append(stream.tally.log_loss)
     assert losses[1] < 1.25 * losses[0]
+
+
+def test_a_late_label_with_a_field_beside_it_is_noticed():
+    stream = after(EVENT, label("ham", reviewer="x"), {"id": "b", "features": QUERY})
+    stream.send({"id": "b", "features": CASH, "label": "spam"})
+    assert [it.lookalikes for it in stream.results] == [1, 0]
