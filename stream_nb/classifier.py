@@ -25,7 +25,7 @@ from stream_nb.model.unlearning import objection
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.settings.loading import validate_settings
-from stream_nb.settings.model import ModelSettings
+from stream_nb.settings.model import ModelSettings, overlaid
 
 Example = Mapping[Any, Any] | str
 Time = float | datetime | None
@@ -40,7 +40,8 @@ class NaiveBayes(base.MiniBatchClassifier):
     An example is a dictionary of features, or a string, which stands for `{"text": string}`.
     The parameters are the settings of the same names in `[model]` and `[decision]`. `features` is
     the `[features]` section, where a bare type name may stand for a field's table. `caps` are the
-    `max_*` settings of `[model]`.
+    `max_*` settings of `[model]`. With no `smoothing`, it is proportional, or Laplace if `alpha`
+    is not 1.
 
     >>> features = {"text": {"tokenizer": "words"}, "country": "category"}
     >>> model = NaiveBayes(features, smoothing="laplace", calibrate=False)
@@ -56,7 +57,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         self,
         features: Mapping[Any, str | Mapping[str, Any]] | None = None,
         *,
-        smoothing: str = "proportional",
+        smoothing: str | None = None,
         alpha: float = 1.0,
         calibrate: bool = True,
         class_prior: str | Mapping[Any, float] = "learned",
@@ -75,6 +76,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         self.loss = loss
         self.caps = caps
         self._timeline = Timeline()
+        self._watch = natives.WordCountWatch()
         self._labels: dict[str, Any] = {}  # by class name: the label as it was first given
         self._names: dict[Any, str] = {}  # the reverse
         self._adopt(Model(self._settings()))
@@ -84,7 +86,9 @@ class NaiveBayes(base.MiniBatchClassifier):
 
         `t` is its time, as epoch seconds or a datetime. Only a half-life in time needs it.
         """
-        self._learn([(self._packed(x), *self._named(y), self._lesson_time(t))])
+        lesson = (self._packed(x), *self._named(y), self._lesson_time(t))
+        self._watch.see(x)
+        self._learn([lesson])
 
     def learn_many(self, X: Any, y: Iterable[Any], t: Iterable[Time] | None = None) -> None:
         """Like `learn_one` for each row of a data frame. If one row is bad, none is learned."""
@@ -204,6 +208,13 @@ class NaiveBayes(base.MiniBatchClassifier):
         for name, label in other._labels.items():
             self._bind(name, label)
 
+    def mutate(self, new_attrs: dict[str, Any]) -> None:
+        """Changes parameters and keeps the counts, so not those parameters that shape them."""
+        changed = type(self)(**overlaid(self._get_params(), new_attrs))
+        with modelfile.naming(Path("mutate")):
+            self._adopt(saved.restore(saved.export(self._current()), changed._model.settings))
+        vars(self).update({name: it for name, it in vars(changed).items() if name[0] != "_"})
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that the command line reads, and that `replay --save-model` writes."""
         modelfile.save(self._current(), Path(path))
@@ -213,7 +224,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         """Reads a saved model. `changes` replace its parameters, bar those that shape counts."""
         stored = modelfile.read(Path(path))
         with modelfile.naming(Path(path)):
-            loaded = cls(**_parameters(stored.own_settings()) | changes)
+            loaded = cls(**overlaid(_parameters(stored.own_settings()), changes))
             loaded._adopt(saved.restore(stored, loaded._model.settings))
         return loaded
 
@@ -231,6 +242,8 @@ class NaiveBayes(base.MiniBatchClassifier):
 
     def _settings(self) -> Settings:
         model = {key: getattr(self, key) for key in ModelSettings.model_fields if key in vars(self)}
+        if self.smoothing is None:
+            del model["smoothing"]
         declared = {} if self.features is None else self.features
         features: object = declared
         if isinstance(declared, Mapping):

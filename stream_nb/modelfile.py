@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stream_nb.errors import InputError, StateError
-from stream_nb.model import saved
+from stream_nb.model import encoding, saved
 from stream_nb.model.model import Model
 from stream_nb.settings import Settings
 from stream_nb.settings.loading import load_settings
+
+_SIGNATURE = b"SNB" + encoding.MODEL
 
 
 @contextmanager
@@ -44,11 +46,27 @@ def configured_model(config: Path | None, assignments: Sequence[str], path: Path
         return saved.restore(stored, load_settings(config, assignments, fallback=stored.settings))
 
 
+def check_replaceable(path: Path) -> None:
+    """A model may take the place only of another, even a damaged one, or of an empty file."""
+    try:
+        if not path.exists():
+            return
+        if not path.is_file():
+            raise InputError(f"{path}: cannot write the model: it is not an ordinary file")
+        with path.open("rb") as stream:
+            start = stream.read(len(_SIGNATURE))
+    except OSError as error:
+        raise InputError(f"{path}: cannot write the model: {error.strerror}") from None
+    if start not in (b"", _SIGNATURE):
+        raise InputError(
+            f"{path}: the file exists and is not a stream-nb model; remove it, or name another"
+        )
+
+
 def save(model: Model, path: Path) -> None:
     """A crash leaves the old file or the new one, never half of either."""
+    check_replaceable(path)
     target = path.resolve()
-    if target.exists() and not target.is_file():
-        raise InputError(f"{path}: cannot write the model: it is not an ordinary file")
     partial = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         with partial.open("wb") as stream:

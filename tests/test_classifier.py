@@ -7,6 +7,7 @@ import math
 import pickle
 import subprocess
 import sys
+import warnings
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -14,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from river import checks, compose, datasets, evaluate, metrics, preprocessing
+from river import checks, compose, datasets, evaluate, feature_extraction, metrics, preprocessing
 
 import stream_nb
 from stream_nb import InputError, NaiveBayes, StateError, classifier, modelfile
@@ -353,3 +354,45 @@ def test_loading_takes_a_new_prior_and_refuses_a_new_tokenizer(tmp_path):
         NaiveBayes.load(path, features={"text": {"tokenizer": "words"}})
     with pytest.raises(InputError, match="cannot read"):
         NaiveBayes.load(tmp_path / "absent")
+
+
+def test_saving_replaces_only_a_model_or_an_empty_file(tmp_path):
+    path, model = tmp_path / "y.csv", taught(synthetic(5))
+    path.write_text("a,b\n")
+    with pytest.raises(InputError, match="not a stream-nb model"):
+        model.save(path)
+    assert path.read_text() == "a,b\n"
+    path.write_text("")
+    NaiveBayes().save(path)
+    model.save(path)
+    assert modelfile.load(path).learned == 5
+
+
+def test_word_counts_get_one_warning_and_a_wide_table_none():
+    pipeline, wide = feature_extraction.BagOfWords() | NaiveBayes(), NaiveBayes()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        for n in range(30):
+            wide.learn_one(dict.fromkeys(range(150), n), n % 2)
+        assert not caught
+        for n in range(200):
+            pipeline.learn_one(f"the word{n} and word{n + 1}", n % 2)
+    assert ["Remove BagOfWords" in str(it.message) for it in caught] == [True]
+
+
+def test_an_alpha_implies_laplace_however_it_is_given(tmp_path):
+    events = synthetic(50)
+    query, plain = events[0]["features"], taught(events, calibrate=False)
+    before = plain.predict_proba_one(query)
+    laplace = taught(events, smoothing="laplace", alpha=0.01, calibrate=False)
+    assert plain.clone({"alpha": 0.01})._model.settings == laplace._model.settings
+    plain.save(tmp_path / "model")
+    plain.mutate({"alpha": 0.01})
+    for it in (plain, NaiveBayes.load(tmp_path / "model", alpha=0.01)):
+        assert it.predict_proba_one(query) == pytest.approx(laplace.predict_proba_one(query))
+        assert it.predict_proba_one(query) != before
+    with pytest.raises(StateError, match="half_life"):
+        plain.mutate({"half_life": 5})
+    assert (plain.alpha, plain.half_life) == (0.01, None)
+    with pytest.raises(InputError, match="alpha is for"):
+        NaiveBayes(smoothing="proportional", alpha=0.01)

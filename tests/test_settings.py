@@ -89,3 +89,36 @@ def test_a_broken_file_is_named(tmp_path, content, message):
 
 def test_a_missing_file_ends_the_command_with_status_2():
     assert "nowhere.toml: cannot read" in stream_nb("run", "-c", "nowhere.toml", expect=2).stderr
+
+
+def smoothing(*assignments, **options):
+    model = load(*assignments, **options).model
+    return model.smoothing, model.alpha
+
+
+def test_an_alpha_implies_laplace():
+    assert smoothing("model.alpha=0.01") == ("laplace", 0.01)
+    assert smoothing("model.alpha=1") == ("proportional", 1)
+    with pytest.raises(InputError, match='alpha is for smoothing = "laplace"'):
+        load("model.alpha=2", "model.smoothing=Proportional")
+
+
+def test_a_saved_smoothing_or_alpha_gives_way():
+    default = {"model": {"smoothing": "proportional", "alpha": 1.0}}
+    laplace = {"model": {"smoothing": "laplace", "alpha": 0.5}}
+    assert smoothing("model.alpha=2", fallback=default) == ("laplace", 2)
+    assert smoothing("model.alpha=1", fallback=laplace) == ("laplace", 1)
+    assert smoothing("model.smoothing=proportional", fallback=laplace) == ("proportional", 1)
+
+
+@pytest.mark.parametrize("name", ["MODEL__HALF_LIFE", "METRICS__PORT", "KAFKA__GROUP"])
+def test_a_variable_with_one_underscore_is_refused(name):
+    with pytest.raises(InputError, match=f"STREAM_NB_{name}$"):
+        load(environ={f"STREAM_NB_{name.replace('__', '_')}": "100"})
+
+
+def test_the_variables_of_kubernetes_are_harmless():
+    link = "tcp://10.0.0.1:9464"
+    injected = {"PORT": link, "METRICS_PORT": link, "METRICS_PORT_9464_TCP_PORT": "9464"}
+    injected |= {"SERVICE_HOST": "10.0.0.1", "METRICS_SERVICE_PORT": "9464", "FEATURES_PORT": "1"}
+    assert load(environ={f"STREAM_NB_{name}": it for name, it in injected.items()}) == Settings()

@@ -84,9 +84,11 @@ def export(
     assignments: Assignments = None,
 ) -> None:
     """Save the model that a group has committed to Kafka. Its workers may keep running."""
+    from stream_nb import modelfile
     from stream_nb.settings.loading import load_settings
     from stream_nb.worker.export import export_model
 
+    modelfile.check_replaceable(output)
     _save(export_model(load_settings(config, assignments or ())), output)
 
 

@@ -87,6 +87,8 @@ def command(
     outputs.check_outputs(
         written | {"--save-model": save_model}, [*files, config], ["--save-model"]
     )
+    if save_model:
+        modelfile.check_replaceable(save_model)
     model = modelfile.configured_model(config, assignments or (), model_file)
 
     with ExitStack() as stack:

@@ -1,6 +1,7 @@
 """Turns what Python code passes, NumPy's and pandas' values too, into what JSON would have held."""
 
 import math
+import warnings
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -20,6 +21,36 @@ MAX_LABEL = 256
 
 _LAST_TIME = datetime(2200, 1, 1, tzinfo=UTC).timestamp()
 _PANDAS_MISSING = ("NAType", "NaTType")  # by name, because pandas need not be installed
+_EXAMPLES_WATCHED = 1000
+_MANY_FIELDS = 100
+_SPARSE = 10  # fields in all, for each one in an average example
+
+
+class WordCountWatch:
+    """Warns once if the first examples have many number fields between them, and few each."""
+
+    def __init__(self) -> None:
+        self._fields: set[str] = set()
+        self._examples = self._values = 0
+
+    def see(self, example: Any) -> None:
+        if self._examples >= _EXAMPLES_WATCHED or isinstance(example, str):
+            return
+        numbers = [str(key) for key, it in example.items() if type(it) in (int, float)]
+        self._fields.update(numbers)
+        self._examples += 1
+        self._values += len(numbers)
+        fields = len(self._fields)
+        if fields >= _MANY_FIELDS and numbers and fields > _SPARSE * self._values / self._examples:
+            self._examples = _EXAMPLES_WATCHED
+            warnings.warn(
+                "these examples look like word counts, on which NaiveBayes does badly: each word "
+                "is a number field, and an absent one is missing, not 0. Remove BagOfWords or "
+                "TFIDF, and pass the text itself",
+                stacklevel=3,
+            )
+        if self._examples >= _EXAMPLES_WATCHED:
+            self._fields.clear()
 
 
 def packed(example: object, packer: Packer) -> bytes:

@@ -15,10 +15,13 @@ from pydantic_core import ErrorDetails
 
 from stream_nb.errors import InputError, printable
 from stream_nb.settings import Settings
+from stream_nb.settings.model import overlaid
 
 Tree = dict[str, Any]
 
 _PREFIX = "STREAM_NB_"
+# Kubernetes gives a Service called stream-nb-metrics a STREAM_NB_METRICS_PORT of this form.
+_SERVICE_LINKS = ("tcp://", "udp://", "sctp://")
 _MAX_FILE_BYTES = 10**7
 _PASTED = set("\u00a0\u2018\u2019\u201c\u201d")
 _KEY_PART = re.compile(r'"([^"]*)"|\'([^\']*)\'|([^.]+)')
@@ -36,19 +39,27 @@ def load_settings(
     for name, value in environ.items():
         if name.startswith(_PREFIX) and "__" in name:
             _assign(tree, _as_spelled_in(tree, name.removeprefix(_PREFIX).split("__")), value)
+        elif name.startswith(_PREFIX):
+            _check_spelling(name, value)
+    apply_assignments(tree, assignments)
+    for section, saved in (fallback or {}).items():
+        # A saved [model] is a base to change; saved [features] are a whole, to keep or replace.
+        given = tree.get(section, {})
+        if section == "model" and isinstance(given, dict):
+            tree[section] = overlaid(saved, given)
+        else:
+            tree[section] = given or saved
+    return validate_settings(tree)
+
+
+def apply_assignments(tree: Tree, assignments: Sequence[str]) -> Tree:
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         path = ["".join(part) for part in _KEY_PART.findall(key.strip())]
         if not equals or not path:
             raise InputError(f"--set {printable(key)}: expected dotted.key=value")
         _assign(tree, path, value.strip())
-    for section, saved in (fallback or {}).items():
-        # A saved [model] is a base to change; saved [features] are a whole, to keep or replace.
-        given = tree.get(section, {})
-        tree[section] = (
-            saved | given if section == "model" and isinstance(given, dict) else given or saved
-        )
-    return validate_settings(tree)
+    return tree
 
 
 def validate_settings(tree: Mapping[str, Any]) -> Settings:
@@ -73,6 +84,17 @@ def read_config(file: Path) -> Tree:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         pasted = "; retype its curly quotes or no-break spaces" if set(text) & _PASTED else ""
         raise InputError(f"{file}: the config is not valid TOML: {error}{pasted}") from None
+
+
+def _check_spelling(variable: str, value: str) -> None:
+    section, _, key = variable.removeprefix(_PREFIX).lower().partition("_")
+    if section not in Settings.model_fields or value.startswith(_SERVICE_LINKS):
+        return
+    if key in _keys_beside([section, key]):
+        raise InputError(
+            f"the variable {variable} needs two underscores after the section: "
+            f"{_PREFIX}{section.upper()}__{key.upper()}"
+        )
 
 
 def _as_spelled_in(tree: object, path: Sequence[str]) -> list[str]:

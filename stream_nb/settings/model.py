@@ -1,6 +1,7 @@
 """What the model counts, how it smooths the counts, and how it decides."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -40,12 +41,45 @@ class ModelSettings(Section):
     max_classes: Count = 256
     max_tokens: Annotated[int, Field(ge=1, le=1_000_000)] = 20_000
 
+    @model_validator(mode="before")
+    @classmethod
+    def _alpha_implies_laplace(cls, given: object) -> object:
+        if isinstance(given, dict) and _changes_alpha(given):
+            return {"smoothing": "laplace"} | given
+        return given
+
+    @model_validator(mode="after")
+    def _alpha_suits_the_smoothing(self) -> Self:
+        if self.smoothing == "proportional" and self.alpha != 1:
+            raise ValueError(
+                'alpha is for smoothing = "laplace", not "proportional"; '
+                "leave one of the two out, or give the alpha to a field"
+            )
+        return self
+
     @field_validator("class_prior", mode="before")
     @classmethod
     def _known_prior(cls, value: object) -> object:
         if value not in ("learned", "uniform") and not (isinstance(value, dict) and value):
             raise ValueError('expected "learned", "uniform" or a table like {ham=0.9, spam=0.1}')
         return value
+
+
+def overlaid(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes to a saved [model]. A saved smoothing or alpha gives way to a new one of the two."""
+    kept = dict(saved)
+    if _changes_alpha(given):
+        kept.pop("smoothing", None)
+    if str(given.get("smoothing")).lower() == "proportional":
+        kept.pop("alpha", None)
+    return kept | dict(given)
+
+
+def _changes_alpha(given: Mapping[str, Any]) -> bool:
+    try:
+        return float(given.get("alpha", 1)) != 1
+    except (TypeError, ValueError, OverflowError):
+        return False  # the setting's own check names the fault
 
 
 class FeatureSettings(Section):
