@@ -8,6 +8,7 @@ import numpy as np
 from stream_nb.backtest.display import plural
 from stream_nb.engine.decode import Event
 from stream_nb.engine.engine import Result
+from stream_nb.errors import quoted
 from stream_nb.model.layout import resized
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
@@ -25,6 +26,7 @@ class Cautions:
         self._support = np.zeros(0, np.int64)
         self._latest_label = -1
         self._runs = self._past_window = self._unmatched = 0
+        self._label_refused = False
 
     def read(self, events: Sequence[Event]) -> None:
         """A batch's two ends are enough to tell a log that runs backwards."""
@@ -39,12 +41,14 @@ class Cautions:
             self._runs += int(np.count_nonzero(np.diff(truths, prepend=self._latest_label)))
             self._latest_label = int(truths[-1])
             self._support = resized(self._support, width) + np.bincount(truths, minlength=width)
+        self._label_refused |= any(it.reason == "bad_label" for it in result.rejections)
         self._unmatched += result.unmatched_labels
         if self._window is not None:
             self._past_window += int(np.count_nonzero(np.array(result.delays) > self._window))
 
     def warnings(self, classes: Sequence[str], waiting: int) -> Iterator[str]:
         """`waiting` counts the labels that are still without their event."""
+        yield from self._of_label_field(len(classes), waiting)
         yield from self._of_order()
         spellings = defaultdict(list)
         for name in sorted(classes):
@@ -67,6 +71,19 @@ class Cautions:
             yield (
                 f"{plural(unmatched, 'label')} met no event with the same id, and went unused; "
                 "check events.id, or raise labels.window or labels.max_bytes"
+            )
+
+    def _of_label_field(self, classes: int, waiting: int) -> Iterator[str]:
+        label = quoted(self._settings.events.label)
+        if self._label_refused and classes >= self._settings.model.max_classes:
+            yield (
+                f"{label} has more values than model.max_classes ({classes:,}), so it may be the "
+                "wrong column for the label; check events.label, or raise the cap"
+            )
+        elif not (self._support.any() or self._unmatched or waiting):
+            yield (
+                "no label was scored; if the log has labels, check that events.label "
+                f"({label}) names their field"
             )
 
     def _of_order(self) -> Iterator[str]:

@@ -67,8 +67,7 @@ def _paragraphs(summary: Summary) -> Iterator[str]:
     if summary.actions:
         yield _actions(summary)
     if summary.error_split:
-        parts = [[name.replace("_", " "), percent(it)] for name, it in summary.error_split.items()]
-        yield table([["source of error", "rate"], *parts])
+        yield _error_split(summary.error_split)
     yield "\n".join([_labels(summary), *_drifts(summary)])
 
 
@@ -96,6 +95,14 @@ def _actions(summary: Summary) -> str:
     ]
     actions = table([["action", "events", "share", "cost if always taken"], *rows])
     return f"{actions}\nCost: {decimal(summary.cost)} for each scored event"
+
+
+def _error_split(split: dict[str, float]) -> str:
+    parts = [[name.replace("_", " "), percent(it)] for name, it in split.items()]
+    text = table([["source of error", "rate"], *parts])
+    if split["estimation"] < 0:
+        text += "\nEstimation is below 0: the model beat plain Naive Bayes, as calibration can."
+    return text
 
 
 def _labels(summary: Summary) -> str:

@@ -26,9 +26,10 @@ def command(
     from contextlib import closing
     from itertools import chain
 
+    from stream_nb.backtest.display import plural
     from stream_nb.broker import connect
     from stream_nb.cli.progress import progress_bar
-    from stream_nb.errors import InputError, printable
+    from stream_nb.errors import InputError, printable, quoted
     from stream_nb.settings.loading import load_settings
     from stream_nb.sources import open_log
     from stream_nb.sources.feeding import feed
@@ -64,13 +65,20 @@ def command(
                 show(sent, log.progress)
     except BaseException:
         if sent:
-            tell(f"Stopped after {sent:,} events had been sent.")
+            tell(f"Stopped after sending {plural(sent, 'event')}.")
         raise
     tell_warnings()
-    summary = f"Sent {sent:,} events to {settings.kafka.input[0]}, {labelled:,} with a label."
+    if sent and not labelled and log.found.get("format") in ("csv", "parquet"):
+        tell(
+            f"warning: no event has a label {quoted(settings.events.label)}, so nothing will be "
+            "learned; if the table has labels, name their column in events.label"
+        )
+    summary = (
+        f"Sent {plural(sent, 'event')} to {settings.kafka.input[0]}, {labelled:,} with a label."
+    )
     if bad:
         shown = f"; the first {_BAD_LINES_SHOWN} are listed" if bad > _BAD_LINES_SHOWN else ""
-        summary += f" Skipped {bad:,} bad {'line' if bad == 1 else 'lines'}{shown}."
+        summary += f" Skipped {plural(bad, 'bad line')}{shown}."
     print(summary)
     if bad and not sent:
         raise InputError("no line of the log is a usable event")

@@ -58,7 +58,7 @@ def column_keys(
         if path not in ("", role) and absent(path):
             reading.warn(f"{file.name}: no column {quoted(path)} for events.{role} among {found}")
     for name, feature in features.items():
-        if name != REST and feature.type not in ("joint", "ignore") and not nested and absent(name):
+        if name != REST and feature.type != "joint" and not nested and absent(name):
             reading.warn(f"{file.name}: no column for the feature {quoted(name)} among {found}")
     return keys
 

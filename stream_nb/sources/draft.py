@@ -127,9 +127,11 @@ class _Drafter:
         if name is not None:
             self._fields.pop(name, None)
             return [_setting(role, name)]
+        need = ["# Labels that come late need events.id, to find their event."] * (role == "id")
         if any(field.casefold() == role for field in self._fields):
-            return [f"# The field called {role} does not hold the event's {role}.", f'{role} = ""']
-        return [f"# No {role} was found."]
+            note = f"# The field called {role} does not hold the event's {role}."
+            return [note, *need, f'{role} = ""']
+        return [f"# No {role} was found.", *need]
 
     def _time(self) -> str | None:
         time_format = self._settings.source.time_format

@@ -16,6 +16,7 @@ _LABEL_NAMES = (
     *("fraud", "churn", "survived", "default", "diagnosis", "species", "category", "result"),
 )
 _ID_WORDS = {"id", "uuid", "guid", "key"}
+_SERIAL_WORDS = {"no", "nr", "num", "number", "ref", "reference"}
 _CODE_WORDS = _ID_WORDS | {"zip", "zipcode", "postal", "postcode", "code"}
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "created", "sent", "received", "at"}
 _OTHER_TIME_WORDS = {"birth", "due", "expiry", "expires", "updated", "label", "labelled", "closed"}
@@ -67,6 +68,11 @@ def likely_id(fields: Mapping[str, Values], size: int) -> str | None:
         # A late label repeats its event's id.
         least = 0.3 if name == "id" else 0.95
         if _words(name)[-1] in _ID_WORDS and known and len(set(known)) >= least * size:
+            return name
+    for name, values in fields.items():
+        # Such a name may also be a quantity's, so the values must leave no doubt.
+        serial = _words(name)[-1] in _SERIAL_WORDS or name.endswith("#")
+        if serial and len(set(values)) == size and all(type(v) in (int, str) for v in values):
             return name
     return None
 

@@ -127,3 +127,15 @@ def test_the_command_writes_once(write, tmp_path):
     assert tomllib.loads(output.read_text())["events"]["label"] == "land"
     assert "exists" in stream_nb("init", path, "--output", output, expect=2).stderr
     assert tomllib.loads(output.read_text())["events"]["label"] == "land"
+
+
+@pytest.mark.parametrize("name", ["Ticket No", "ticket_number", "Ticket #"])
+def test_a_serial_number_is_the_id_if_it_never_repeats(write, name):
+    def table(distinct):
+        rows = (f"{7 * (n % distinct)},some text,{'ab'[n % 2]}" for n in range(40))
+        return write("t.csv", "\n".join([f"{name},text,label", *rows]))
+
+    assert draft(table(40))[0]["events"]["id"] == name
+    text, _ = draft_config([str(table(39))], validate_settings({}))
+    assert "id" not in tomllib.loads(text)["events"]
+    assert "late need events.id" in text

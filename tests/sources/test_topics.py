@@ -9,6 +9,8 @@ import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 
 from stream_nb.broker import connect
+from stream_nb.broker.embedded import embedded_broker
+from stream_nb.cli import feed
 from stream_nb.errors import InputError
 from stream_nb.settings import Settings
 from stream_nb.sources import feeding, open_log, topic
@@ -105,3 +107,15 @@ def test_a_missing_topic_is_named_and_not_made(read, kafka_settings):
 def test_bounds_are_refused_for_files(read, write):
     with pytest.raises(InputError, match="kafka:TOPIC"):
         read(write("log", "{}"), source={"start": 5})
+
+
+def test_feed_warns_of_a_table_without_labels(write, monkeypatch, capsys):
+    table = str(write("t.csv", "text,kind\nhello,a\n"))
+    with embedded_broker(Settings(kafka={"client": "confluent"}).kafka) as kafka:
+        monkeypatch.setattr("stream_nb.broker.connect", lambda _: connect(kafka))
+        feed.command([table])
+        out, err = capsys.readouterr()
+        assert "events.label" in err
+        assert out.startswith("Sent 1 event to")
+        feed.command([table], assignments=["events.label=kind"])
+        assert "warning" not in capsys.readouterr().err
