@@ -19,6 +19,7 @@ from rich.live import Live
 from typer.testing import CliRunner
 
 from stream_nb.broker import connect
+from stream_nb.broker.embedded import embedded_broker
 from stream_nb.cli import build_app
 from stream_nb.demo import streams
 from stream_nb.demo.demo import Demo
@@ -27,7 +28,7 @@ from stream_nb.demo.feeder import Feeder
 from stream_nb.demo.figures import Figures
 from stream_nb.demo.mixing import mix
 from stream_nb.demo.screen import Screen
-from stream_nb.demo.venue import open_venue, suited_to_drift
+from stream_nb.demo.venue import apart_from_production, open_venue, suited_to_drift
 from stream_nb.engine.decode import Decoder
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.warming import warm_up
@@ -273,3 +274,18 @@ def test_the_screen_fits_many_classes_and_keeps_users_text_as_text(width, height
     assert "\x1b" not in shown
     assert shown.count("[red]") >= 2
     assert "http://127.0.0.1:1/metrics" in shown
+
+
+def test_built_in_data_keeps_off_the_names_in_a_config(tmp_path, monkeypatch):
+    config = tmp_path / "production.toml"
+    names = "".join(f'{key} = "live-{key}"\n' for key in ("group", "input", "output", "state"))
+    flags, environ = ["kafka.output=mine"], {"STREAM_NB_KAFKA__DEAD_LETTERS": "live"}
+    with embedded_broker(settings_with().kafka) as cluster:
+        config.write_text(f'[kafka]\nbootstrap_servers = "{cluster.bootstrap_servers[0]}"\n{names}')
+        monkeypatch.setattr("stream_nb.demo.venue.connect", lambda _: connect(cluster))
+        settings = load_settings(config, flags, environ=environ)
+        with open_venue(apart_from_production(settings, flags)) as venue:
+            kafka = venue.settings.kafka
+    assert (kafka.bootstrap_servers, kafka.output) == (cluster.bootstrap_servers, "mine")
+    for name in (kafka.group, *kafka.input, kafka.dead_letters, kafka.state_topic):
+        assert name.startswith("stream-nb-demo-")

@@ -42,13 +42,15 @@ def command(
     from stream_nb.demo.demo import Demo
     from stream_nb.demo.display import Lines
     from stream_nb.demo.screen import live_screen
-    from stream_nb.demo.venue import suited_to_drift
+    from stream_nb.demo.venue import apart_from_production, suited_to_drift
     from stream_nb.errors import InputError
     from stream_nb.settings.loading import load_settings
 
     if drift and file is not None:
         raise InputError("--drift makes its own events; give it or FILE, not both")
     settings = load_settings(config, assignments or ())
+    if file is None:
+        settings = apart_from_production(settings, assignments or ())
     if drift:
         settings = suited_to_drift(settings)
     console = Console(stderr=True)

@@ -1,7 +1,7 @@
 """Where the demo runs: on the embedded broker, or under throw-away names on the user's cluster."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,6 +11,7 @@ from stream_nb.broker.embedded import embedded_broker
 from stream_nb.broker.interface import Broker
 from stream_nb.settings import Settings
 from stream_nb.settings.base import Section
+from stream_nb.settings.loading import apply_assignments
 from stream_nb.worker import topics
 
 S = TypeVar("S", bound=Section)
@@ -20,6 +21,7 @@ _DRIFT_WINDOW = 400.0
 _DRIFT_REMEMBERED_BYTES = 8 * 10**6
 _DRIFT_SNAPSHOT_BYTES = 2 * 10**6  # so that the embedded broker always holds the latest
 _NEVER_BYTES = 2**60
+_NAMES = {"group", "input", "output", "dead_letters", "state"}
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,14 @@ def open_venue(settings: Settings) -> Iterator[Venue]:
         existing = broker.partition_counts(names)
         new = [topic for topic in names if topic not in existing]
         yield Venue(settings.model_copy(update={"kafka": kafka, "worker": worker}), broker, new)
+
+
+def apart_from_production(settings: Settings, assignments: Sequence[str]) -> Settings:
+    """Drops the group and topics of a file or a variable, whose model must not learn our data."""
+    kafka = settings.kafka
+    inherited = _NAMES - set(apply_assignments({}, assignments).get("kafka", ()))
+    kept = {name: getattr(kafka, name) for name in kafka.model_fields_set - inherited}
+    return settings.model_copy(update={"kafka": kafka.model_construct(**kept)})
 
 
 def suited_to_drift(settings: Settings) -> Settings:
