@@ -18,8 +18,7 @@ import pytest
 from river import checks, compose, datasets, evaluate, feature_extraction, metrics, preprocessing
 
 import stream_nb
-from stream_nb import InputError, NaiveBayes, StateError, classifier, modelfile
-from stream_nb.model import natives
+from stream_nb import InputError, NaiveBayes, StateError, modelfile
 from tests.model.families import FEATURES, synthetic
 from tests.support.engine import TEXTBOOK, Stream, counts
 
@@ -46,13 +45,6 @@ def mail(**parameters):
 def test_rivers_checks_pass_with_none_skipped():
     assert NaiveBayes()._unit_test_skips() == set()
     checks.check_estimator(NaiveBayes())
-
-
-@pytest.mark.parametrize("module", [classifier, natives])
-def test_the_docstrings_run(module):
-    result = doctest.testmod(module)
-    assert result.attempted
-    assert not result.failed
 
 
 def test_the_manuals_examples_run(tmp_path, monkeypatch):

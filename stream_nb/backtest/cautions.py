@@ -8,6 +8,7 @@ import numpy as np
 from stream_nb.backtest.display import plural
 from stream_nb.engine.decode import Event
 from stream_nb.engine.engine import Result
+from stream_nb.engine.join import LOOKALIKES
 from stream_nb.errors import quoted
 from stream_nb.model.layout import resized
 from stream_nb.settings import Settings
@@ -26,7 +27,7 @@ class Cautions:
         self._support = np.zeros(0, np.int64)
         self._latest_label = -1
         self._runs = self._past_window = self._unmatched = 0
-        self._label_refused = False
+        self._label_refused = self._lookalikes = False
 
     def read(self, events: Sequence[Event]) -> None:
         """A batch's two ends are enough to tell a log that runs backwards."""
@@ -42,6 +43,7 @@ class Cautions:
             self._latest_label = int(truths[-1])
             self._support = resized(self._support, width) + np.bincount(truths, minlength=width)
         self._label_refused |= any(it.reason == "bad_label" for it in result.rejections)
+        self._lookalikes |= result.lookalikes > 0
         self._unmatched += result.unmatched_labels
         if self._window is not None:
             self._past_window += int(np.count_nonzero(np.array(result.delays) > self._window))
@@ -50,6 +52,8 @@ class Cautions:
         """`waiting` counts the labels that are still without their event."""
         yield from self._of_label_field(len(classes), waiting)
         yield from self._of_order()
+        if self._lookalikes:
+            yield LOOKALIKES
         spellings = defaultdict(list)
         for name in sorted(classes):
             spellings[folded(name).replace(" ", "")].append(name)

@@ -135,7 +135,7 @@ def _score(
         cell.known += token.count
         pseudo = token.pseudo if token.pseudo else field.alpha
         row, repeats = token.row, token.count
-        # Loops without branches, which the compiler turns into vector instructions.
+        # Separate loops, so that none branches for each class.
         for column in range(classes):
             count = store.counts[row, column] if row >= 0 else 0.0
             counted = max(count * terms[_OWN, column] + total * terms[_POOLED, column], 0.0)
