@@ -36,6 +36,9 @@ def kernel(function: Function) -> Function:
     # Without a writable folder the kernel still runs, compiled anew at each start.
     with suppress(RuntimeError):
         dispatcher.enable_caching()
+        # Before loading, Numba readies its whole compiler: a third of our start, and needless.
+        cache: Any = vars(dispatcher)["_cache"]
+        cache.load_overload = cache._load_overload
     return cast(Function, dispatcher)
 
 

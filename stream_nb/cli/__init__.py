@@ -74,3 +74,5 @@ def main() -> None:
     except StreamNBError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # spares the exit a search through all of Numba's objects

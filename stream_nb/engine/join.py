@@ -13,6 +13,8 @@ Joining needs no scores, so it is done for the whole batch before the model runs
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -34,6 +36,7 @@ LOOKALIKES = (
     'learned as a new event; if it is a late label, declare those fields type = "ignore"'
 )
 _MAX_CARRIED = 8
+_WORTH_A_LOOK = 7  # events in a batch
 
 
 class Join:
@@ -54,10 +57,43 @@ class Join:
         self._remember = ledger.memory.put
         self._timeline = ledger.timeline
         self._max_jump = seconds(model.settings.events.max_time_jump)
+        self._class_prior = model.settings.model.class_prior
         self._others = others
         self._learning = learning
 
     def take(self, events: Sequence[Event]) -> None:
+        if not (self._learning and len(events) >= _WORTH_A_LOOK and self._take_if_all_new(events)):
+            self._take_one_by_one(events)
+
+    def _take_if_all_new(self, events: Sequence[Event]) -> bool:
+        """A backtest's usual batch: labelled events, with new ids and known classes.
+
+        Nothing needs joining, so it is done a column at a time, which takes half as long.
+        """
+        names, columns = self._classes.names, self._classes.columns
+        labels: list[Any] = [event.label for event in events]
+        if not columns.keys() >= set(labels) or not isinstance(self._class_prior, str):
+            return False
+        ids: list[Any] = [event.id for event in events]
+        features: list[Any] = [event.features for event in events]
+        if not (all(ids) and all(features) and self._memory.are_new(ids)):
+            return False
+        times, clocks = self._timeline.believe_each([it.time for it in events], self._max_jump)
+        places = list(map(columns.__getitem__, labels))
+        stamps, serials = self.steps.learn_each(features, places, times)
+        carried = list(map(list(zip(names)).__getitem__, places))
+        known = (ids, times, features, map(names.__getitem__, places), stamps, serials, carried)
+        self._memory.put_new(
+            ids, features, lambda at: list(map(Remembered, *known, repeat(None), clocks, at))
+        )
+        self._memory.clock = self._timeline.clock
+        self.scored += events
+        self.judged += events
+        self.judged_at += clocks
+        self.labels["inline"] += len(events)
+        return True
+
+    def _take_one_by_one(self, events: Sequence[Event]) -> None:
         timeline, recall, accepted = self._timeline, self._memory.get, self._accepted
         memory, inline = self._memory, 0
         for event in events:

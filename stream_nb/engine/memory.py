@@ -5,9 +5,10 @@ before the question alone; sweeping only frees the space, so its timing changes 
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
+import numpy as np
 
 from stream_nb.model.encoding import Moment, Natural
 
@@ -73,6 +74,22 @@ class Memory:
         self.end += size + len(entry.id) + OVERHEAD
         self._by_id[entry.id] = entry
         self._fresh.append(entry)
+
+    def are_new(self, ids: list[str]) -> bool:
+        return len(distinct := set(ids)) == len(ids) and self._by_id.keys().isdisjoint(distinct)
+
+    def put_new(
+        self,
+        ids: list[str],
+        features: list[bytes],
+        make: Callable[[Iterable[int]], list[Remembered]],
+    ) -> None:
+        """`make` builds the entries, given their positions."""
+        sizes = np.fromiter(map(len, ids), np.int64) + np.fromiter(map(len, features), np.int64)
+        *positions, self.end = np.cumsum(np.append(self.end, sizes + OVERHEAD)).tolist()
+        entries = make(positions)
+        self._by_id.update(zip(ids, entries, strict=True))
+        self._fresh += entries
 
     def restore(self, entries: list[Remembered], end: int, clock: float) -> None:
         for entry in entries:

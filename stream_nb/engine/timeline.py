@@ -23,3 +23,15 @@ class Timeline(msgspec.Struct, array_like=True):
         if time > self.clock:
             self.clock = time
         return time
+
+    def believe_each(
+        self, claims: list[float | None], max_jump: float
+    ) -> tuple[list[float], list[float]]:
+        """Each event's time, and the clock as it then stood."""
+        if claims.count(None) == len(claims):
+            return [self.last] * len(claims), [self.clock] * len(claims)
+        times, clocks = [], []
+        for claim in claims:
+            times.append(self.last if claim is None else self.believe(claim, max_jump))
+            clocks.append(self.clock)
+        return times, clocks

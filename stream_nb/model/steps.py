@@ -1,6 +1,7 @@
 """A batch of work for the model: first as a list in order, then as the arrays that tables read."""
 
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,6 +66,23 @@ class Steps:
         self._packed += _pack(scored, LEARN, label, time, 0, judged)
         self._serial += 1
         return time, self._serial - 1
+
+    def learn_each(
+        self, features: list[bytes], labels: Iterable[int], times: list[float]
+    ) -> tuple[list[float], range]:
+        """Scores, judges and learns each in turn. Returns their stamps and serials."""
+        first, count = len(self.features), len(features)
+        if self._tick is not None:
+            times = [self._tick + tick for tick in range(1, count + 1)]
+            self._tick += count
+        packed = np.zeros(count, _PACKED)
+        packed["scored"], packed["change"], packed["stamp"] = True, LEARN, times
+        packed["label"] = np.fromiter(labels, np.int32, count)
+        packed["judged"] = np.arange(first, first + count)
+        self.features += features
+        self._packed += packed.tobytes()
+        self._serial += count
+        return times, range(self._serial - count, self._serial)
 
     def relearn(self, features: bytes, label: int, stamp: float) -> int:
         """Learns with the weight of an earlier lesson. Returns the new serial."""

@@ -235,3 +235,14 @@ def test_a_late_label_with_a_field_beside_it_is_noticed():
     stream = after(EVENT, label("ham", reviewer="x"), {"id": "b", "features": QUERY})
     stream.send({"id": "b", "features": CASH, "label": "spam"})
     assert [it.lookalikes for it in stream.results] == [1, 0]
+
+
+@HALF_LIVES
+def test_a_batch_of_new_labelled_events_is_remembered_as_one_by_one(half_life):
+    events = [it | {"time": START + n % 50} for n, it in enumerate(labelled(200))]
+    streams = [Stream(model={"half_life": half_life}, labels={"max_bytes": "50KB"}) for _ in "ab"]
+    sent = [it.send(*events, batch=size) for it, size in zip(streams, (1, 40), strict=True)]
+    assert sent[0] == sent[1]
+    one_by_one, together = (it.engine.ledger(0) for it in streams)
+    assert list(one_by_one.memory) == list(together.memory)
+    assert (one_by_one.memory.end, one_by_one.timeline) == (together.memory.end, together.timeline)
