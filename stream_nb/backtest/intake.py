@@ -9,6 +9,7 @@ from typing import IO
 
 import msgspec
 
+from stream_nb.backtest.lookahead import Lookahead
 from stream_nb.engine.decode import Decoder, Event
 from stream_nb.errors import InputError, printable
 from stream_nb.records import Record, Rejection
@@ -66,16 +67,24 @@ class Intake:
         )
         self._decoder = Decoder(_declaring(settings, delay_column, "ignore"))
         self._notes = notes
+        self.progress: float | None = None
+        self.lookahead = Lookahead(self._decoded())
 
     def batches(self) -> Iterator[list[Event]]:
-        for batch in self.log.batches():
-            _mend_file_names(batch.records)
-            events, rejections = self._decoder.decode(batch.records)
+        # A pipe may stay silent, and a thread that waits on it could not be interrupted.
+        for events, rejections in self.lookahead if self.log.rereadable else self._decoded():
             self._pass_on_warnings()
-            self._notes.reject(batch.rejections + rejections)
+            self._notes.reject(rejections)
             if events:
                 yield events
         self._pass_on_warnings()
+
+    def _decoded(self) -> Iterator[tuple[list[Event], list[Rejection]]]:
+        for batch in self.log.batches():
+            _mend_file_names(batch.records)
+            events, rejections = self._decoder.decode(batch.records)
+            self.progress = self.log.progress  # asked here, by the thread that has the file
+            yield events, batch.rejections + rejections
 
     def _pass_on_warnings(self) -> None:
         for warning in self.log.warnings:

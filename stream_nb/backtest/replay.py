@@ -67,7 +67,7 @@ class _Replay:
             need_label=not self._pretrained,
             delay_column=protocol.delay_column,
         )
-        self._engine = Engine(model)
+        self._engine = Engine(model, meanwhile=self._intake.lookahead.prompt)
         self._memory = self._engine.ledger(0).memory
         self._schedule = Schedule(protocol, settings) if protocol.moves_labels else None
         if self._schedule:
@@ -105,7 +105,7 @@ class _Replay:
             self._cautions.read(events)
             yield events
             read += len(events)
-            share = self._intake.log.progress
+            share = self._intake.progress
             self._listeners.progress(read, share and share * weight)
 
     def _run_holdout(self, batches: Iterable[list[Event]], boundary: int, total: int) -> None:

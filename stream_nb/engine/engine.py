@@ -4,7 +4,7 @@ Each event is scored against exactly the labels before it, however the events ar
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -44,7 +44,12 @@ class Result:
 
 
 class Engine:
-    def __init__(self, model: Model, partitions: int = 1) -> None:
+    """`meanwhile` is called as a batch's long kernels begin, which leave the interpreter free."""
+
+    def __init__(
+        self, model: Model, partitions: int = 1, meanwhile: Callable[[], None] | None = None
+    ) -> None:
+        self._meanwhile = meanwhile
         self.model = model
         self.settings = model.settings
         self.partitions = partitions
@@ -74,7 +79,9 @@ class Engine:
         join.take(events)
 
         explain = explain or self.settings.predictions.explain or any(map(_asks_why, events))
-        scores = model.apply(join.steps, explain=explain, calibrating=learning)
+        scores = model.apply(
+            join.steps, explain=explain, calibrating=learning, meanwhile=self._meanwhile
+        )
         remembered = memory.sweep()
         if len(join.scored) > join.labels["inline"]:
             _fill_in_scores(remembered, scores)

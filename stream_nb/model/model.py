@@ -1,5 +1,6 @@
 """The model: runs a batch of steps through the classes, every table and the calibration."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,10 +73,20 @@ class Model:
         tick = self.clock.now if self.clock.in_labels else None
         return Steps(source, self.serials.get(source, 0), tick)
 
-    def apply(self, batch: Steps, *, explain: bool = False, calibrating: bool = True) -> Scores:
+    def apply(
+        self,
+        batch: Steps,
+        *,
+        explain: bool = False,
+        calibrating: bool = True,
+        meanwhile: Callable[[], None] | None = None,
+    ) -> Scores:
         steps = batch.array()
         eras = self.clock.advance(steps) if len(steps) else []
-        work = self._read(batch, steps, explain)
+        joined, cells = self.router.cells(batch.features, steps)
+        if meanwhile:
+            meanwhile()
+        work = self._work(batch, steps, joined, cells, explain)
         log_priors = np.empty((len(steps), len(self.classes)))
         first = 0
         for end, factor in eras:
@@ -109,8 +120,7 @@ class Model:
                 table.fit(*size)
             self.calibration.fit(self.fields.rows, size[1])
 
-    def _read(self, batch: Steps, steps: Array, explain: bool) -> Work:
-        joined, cells = self.router.cells(batch.features, steps)
+    def _work(self, batch: Steps, steps: Array, joined: bytes, cells: Array, explain: bool) -> Work:
         self.fit()
         fields, classes = self.fields.rows, len(self.classes)
         text, tokens = cut(joined, cells, fields, self.settings.model.max_tokens)
