@@ -55,10 +55,6 @@ class Memory:
         """Oldest first."""
         return (entry for entry in self._queue if self._by_id.get(entry.id) is entry)
 
-    @property
-    def bytes(self) -> int:
-        return self.end - self._queue[0].position if self._queue else 0
-
     def get(self, event_id: str) -> Remembered | None:
         entry = self._by_id.get(event_id)
         if entry is not None and (
@@ -110,6 +106,10 @@ class Memory:
             if by_id.get(entry.id) is entry:
                 self._expire(entry)
         return fresh
+
+    @property
+    def bytes(self) -> int:
+        return self.end - self._queue[0].position if self._queue else 0
 
     def _expire(self, entry: Remembered) -> None:
         del self._by_id[entry.id]
