@@ -19,6 +19,7 @@ SUITES = {
     "start": start.start,
     "remembered": memory.remembered,
     "scaling": memory.scaling,
+    "tokens": memory.unique_tokens,
     "soak": memory.soak,
 }
 

@@ -6,11 +6,15 @@ import json
 import os
 import statistics
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import psutil
 
 from tests.support.cli import COMMAND
 
@@ -65,11 +69,20 @@ def run(*arguments: object, **environment: str) -> Usage:
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, env=os.environ | environment
     ) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
+        # Sampled, because the kernel's figure for a child is never below its parent's size.
+        sizes = [0]
+        threading.Thread(target=_sample, args=(child.pid, sizes), daemon=True).start()
     if child.returncode:
         raise subprocess.CalledProcessError(child.returncode, command)
-    return Usage(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
+    return Usage(time.perf_counter() - started, max(sizes) / 1e6)
+
+
+def _sample(pid: int, sizes: list[int]) -> None:
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        while True:
+            sizes.append(process.memory_info().rss)
+            time.sleep(0.02)
 
 
 def timed(work: Callable[[], object]) -> float:

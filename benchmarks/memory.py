@@ -26,6 +26,9 @@ def scaling(bench: Bench) -> Iterator[str]:
     yield f"1,000,000 SMS messages: {small.seconds:.1f} s, {small.peak_mb:.0f} MB"
     yield f"10,000,000: {large.seconds:.1f} s, {large.peak_mb:.0f} MB"
     yield f"ten times the events: {large.seconds / small.seconds:.1f} times the time"
+
+
+def unique_tokens(bench: Bench) -> Iterator[str]:
     for tokens in (2 * 10**6, 10**7):
         log = bench.write("log.jsonl", _ever_new_words(tokens // 10))
         usage = run("replay", log, "--set", "features.text.tokenizer=words")
