@@ -96,7 +96,7 @@ def test_declared_features_are_converted_and_ignored_ones_dropped():
         (b"win cash", "not_json", "plain text"),
         (b'{"text": "caf\xe9"}', "not_json", "not UTF-8 at byte 13"),
         (b"\0\0\0\0\x07abc", "not_json", "Schema Registry"),
-        (gzip.compress(b"{}"), "not_json", "gzip"),
+        (gzip.compress(b"{}", mtime=0), "not_json", "gzip"),
         (b"\x08\x96\x01", "not_json", "Protobuf"),
         (b"[1]", "bad_event", "not an object"),
         ({"id": 1}, "bad_event", "neither features nor a label"),
