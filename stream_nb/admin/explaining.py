@@ -10,7 +10,7 @@ from stream_nb.broker.interface import Broker
 from stream_nb.compiled import Array, interpreted
 from stream_nb.engine import receipts
 from stream_nb.engine.engine import Engine
-from stream_nb.engine.join.entry import Entry
+from stream_nb.engine.ledger.entry import Entry
 from stream_nb.errors import InputError, listed, quoted
 from stream_nb.model.calibration.score_rows import ScoreRows, read_row
 from stream_nb.model.classes import Classes

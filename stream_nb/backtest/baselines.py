@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.engine.engine import Result
-from stream_nb.engine.join.entry import Receipts
+from stream_nb.engine.ledger.entry import Receipts
 from stream_nb.model.classes import Classes
 from stream_nb.model.layout import LEARN, resized
 from stream_nb.scoring.outcomes import Outcomes, Revisions

@@ -14,14 +14,15 @@ import numpy as np
 from stream_nb.compiled import Array
 from stream_nb.engine import judging, serving, sizing
 from stream_nb.engine.gate import ModelGate
-from stream_nb.engine.join import mishaps, store
-from stream_nb.engine.join.entry import State, width_of
+from stream_nb.engine.join import mishaps
 from stream_nb.engine.join.history import Ranking
-from stream_nb.engine.join.ledger import Ledger, Losses, allowance
 from stream_nb.engine.join.machine import Join, Rules
 from stream_nb.engine.join.plan import Plan
-from stream_nb.engine.join.timeline import Limits
 from stream_nb.engine.judging import Run
+from stream_nb.engine.ledger import store
+from stream_nb.engine.ledger.entry import State, width_of
+from stream_nb.engine.ledger.ledger import Ledger, Losses, allowance
+from stream_nb.engine.ledger.timeline import Limits
 from stream_nb.engine.models import Models, Numbering
 from stream_nb.engine.predictions import Predictions
 from stream_nb.errors import InputError

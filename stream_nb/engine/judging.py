@@ -8,8 +8,8 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.engine import receipts, serving
-from stream_nb.engine.join.entry import Receipts
 from stream_nb.engine.join.plan import AS_SERVED, Plan
+from stream_nb.engine.ledger.entry import Receipts
 from stream_nb.engine.models import Models
 from stream_nb.engine.predictions import Predictions
 from stream_nb.engine.sampling import Sampling

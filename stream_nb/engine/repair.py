@@ -7,10 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from stream_nb.engine.engine import Engine
-from stream_nb.engine.join import store
 from stream_nb.engine.join.draft import Draft
-from stream_nb.engine.join.entry import Claim, Entry, State
 from stream_nb.engine.join.plan import Plan
+from stream_nb.engine.ledger import store
+from stream_nb.engine.ledger.entry import Claim, Entry, State
 from stream_nb.events.event import Event, Id, Kind
 from stream_nb.model.input.features import spelled, unpack
 from stream_nb.records import Record

@@ -6,8 +6,8 @@ Settings may change before the label comes, and the label is held against what w
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine.join.entry import Receipts
 from stream_nb.engine.join.plan import Plan
+from stream_nb.engine.ledger.entry import Receipts
 from stream_nb.engine.models import Models
 from stream_nb.engine.receipts import MARK, UNRECORDED, Mark, action_key, packed, read_mark
 from stream_nb.engine.sampling import Sampling

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from stream_nb.engine.join.entry import Receipts
+from stream_nb.engine.ledger.entry import Receipts
 from stream_nb.events.event import Event, Id, Kind
 from stream_nb.records import Record, traces
 from stream_nb.storage.encoding import Moment, Natural, require

@@ -15,11 +15,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_nb.engine.engine import Engine, Result
-from stream_nb.engine.join import store
-from stream_nb.engine.join.entry import Entry, State
-from stream_nb.engine.join.ledger import Ledger, Losses
 from stream_nb.engine.join.plan import UPDATE
-from stream_nb.engine.join.timeline import Timeline
+from stream_nb.engine.ledger import store
+from stream_nb.engine.ledger.entry import Entry, State
+from stream_nb.engine.ledger.ledger import Ledger, Losses
+from stream_nb.engine.ledger.timeline import Timeline
 from stream_nb.engine.models import Models
 from stream_nb.errors import StateError
 from stream_nb.model.calibration.online import SavedCalibration

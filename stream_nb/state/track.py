@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stream_nb.engine.join.ledger import Ledger
+from stream_nb.engine.ledger.ledger import Ledger
 from stream_nb.scoring.window import Window
 from stream_nb.state.chunks import Assembler, Message
 from stream_nb.state.progress import Progress

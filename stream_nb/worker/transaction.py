@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from stream_nb.broker.interface import Offsets, Outgoing
 from stream_nb.engine.engine import Engine, Result
-from stream_nb.engine.join import moving, store
-from stream_nb.engine.join.entry import Entry
+from stream_nb.engine.join import moving
 from stream_nb.engine.join.plan import Plan
+from stream_nb.engine.ledger import store
+from stream_nb.engine.ledger.entry import Entry
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event, Kind

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from stream_nb.engine.join import store
+from stream_nb.engine.ledger import store
 from stream_nb.engine.repair import Erase, Report, repair
 from stream_nb.state.commands import Command
 from stream_nb.state.forwards import home_of

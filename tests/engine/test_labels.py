@@ -2,7 +2,7 @@
 
 import pytest
 
-from stream_nb.engine.join.timeline import QUORUM
+from stream_nb.engine.ledger.timeline import QUORUM
 from stream_nb.errors import InputError
 from stream_nb.scoring.tally import Tally
 from tests.support.engine import Stream, counts

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from stream_nb.engine import serving
-from stream_nb.engine.join.store import encoded
+from stream_nb.engine.ledger.store import encoded
 from tests.support.engine import Stream, counts
 from tests.support.events import labelled
 

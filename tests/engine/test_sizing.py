@@ -9,7 +9,7 @@ import tracemalloc
 import pytest
 
 from stream_nb.engine import sizing
-from stream_nb.engine.join import store
+from stream_nb.engine.ledger import store
 from stream_nb.records import Record
 from stream_nb.settings.loading import validate_settings
 from tests.support.data import ROOT

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from stream_nb.backtest.protocol.options import Delay
-from stream_nb.engine.join.timeline import Limits, Timekeeper, Timeline
+from stream_nb.engine.ledger.timeline import Limits, Timekeeper, Timeline
 from stream_nb.errors import BadEvent, InputError, listed, printable, quoted
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event

@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Collection
 
 from stream_nb.engine.join.draft import Draft, Gate
-from stream_nb.engine.join.entry import DEFERRED, Entry, Key, State
 from stream_nb.engine.join.plan import Plan
+from stream_nb.engine.ledger.entry import DEFERRED, Entry, Key, State
 from stream_nb.records import Record
 
 

@@ -7,8 +7,8 @@ from typing import Protocol, cast
 
 import numpy as np
 
-from stream_nb.engine.join.entry import DEFERRED, Entry, Key, State, width_of
 from stream_nb.engine.join.plan import Plan
+from stream_nb.engine.ledger.entry import DEFERRED, Entry, Key, State, width_of
 from stream_nb.events.event import Event
 
 # What an entry and each of its claims cost beside their texts and receipts: measured, rounded up.

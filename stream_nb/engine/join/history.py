@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from stream_nb.engine.join.entry import Claim
+from stream_nb.engine.ledger.entry import Claim
 
 MAX_CLAIMS = 8
 

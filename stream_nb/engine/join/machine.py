@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from stream_nb.engine.join import matching
 from stream_nb.engine.join.confirming import ConfirmingDraft
 from stream_nb.engine.join.draft import Draft, Gate
-from stream_nb.engine.join.entry import Claim, Entry, State
 from stream_nb.engine.join.history import History, Ranking, is_redelivery
 from stream_nb.engine.join.matching import Likeness
 from stream_nb.engine.join.mishaps import ID_REUSED, LABEL_CAME_FIRST, LABEL_DIFFERS
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.join.redating import correct_times
-from stream_nb.engine.join.timeline import Limits, Timekeeper
+from stream_nb.engine.ledger.entry import Claim, Entry, State
+from stream_nb.engine.ledger.timeline import Limits, Timekeeper
 from stream_nb.errors import BadEvent
 from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event, Kind

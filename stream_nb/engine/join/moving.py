@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from stream_nb.engine.join import matching
 from stream_nb.engine.join.draft import Draft, Gate
-from stream_nb.engine.join.entry import Entry
 from stream_nb.engine.join.plan import Plan
+from stream_nb.engine.ledger.entry import Entry
 from stream_nb.events.event import Event, Kind
 from stream_nb.records import Record
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine.join.entry import Claim, Entry, Receipts, State
+from stream_nb.engine.ledger.entry import Claim, Entry, Receipts, State
 from stream_nb.events.event import Event
 
 

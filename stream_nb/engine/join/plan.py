@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine.join.entry import DEFERRED, Entry, Key, Receipts, State
-from stream_nb.engine.join.ledger import Ledger, Losses
 from stream_nb.engine.join.newcomers import Newcomers
+from stream_nb.engine.ledger.entry import DEFERRED, Entry, Key, Receipts, State
+from stream_nb.engine.ledger.ledger import Ledger, Losses
 from stream_nb.events.event import Event, Kind
 from stream_nb.model.layout import LEARN, NOTHING, RELEARN, REWIND, UNLEARN
 from stream_nb.model.steps import UNJUDGED

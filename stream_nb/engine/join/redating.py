@@ -2,7 +2,7 @@
 
 from stream_nb.engine.join.draft import Draft
 from stream_nb.engine.join.plan import Plan
-from stream_nb.engine.join.timeline import Timekeeper
+from stream_nb.engine.ledger.timeline import Timekeeper
 
 
 def correct_times(plan: Plan, draft: Draft, timekeeper: Timekeeper) -> None:

@@ -13,8 +13,8 @@ import numpy as np
 import zstandard
 
 from stream_nb.compiled import Array, kernel, part
-from stream_nb.engine.join.entry import Entry, Key, State
 from stream_nb.engine.join.newcomers import Newcomers
+from stream_nb.engine.ledger.entry import Entry, Key, State
 from stream_nb.errors import StateError
 
 _GONE = State.UNKNOWN.value

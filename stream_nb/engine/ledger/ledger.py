@@ -11,10 +11,10 @@ from itertools import chain, compress
 
 import numpy as np
 
-from stream_nb.engine.join.entry import Entry, Key, State
 from stream_nb.engine.join.newcomers import Newcomers
-from stream_nb.engine.join.store import EntryStore, decoded, hashed
-from stream_nb.engine.join.timeline import Timeline
+from stream_nb.engine.ledger.entry import Entry, Key, State
+from stream_nb.engine.ledger.store import EntryStore, decoded, hashed
+from stream_nb.engine.ledger.timeline import Timeline
 
 _EVENTS_SHARE = 0.9  # of the room; early labels have the rest, and what events have never used
 _MAX_SOURCES = 1000

@@ -1,0 +1,1 @@
+"""What a partition remembers by id, and its clock."""
