@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.engine.engine import Result
+from stream_nb.engine.join.spans import Spans
 from stream_nb.engine.ledger.entry import Receipts
 from stream_nb.model.classes import Classes
 from stream_nb.model.layout import LEARN, resized
@@ -41,7 +42,8 @@ class Baselines:
         self._last = int(states[-1, 1])
         scoring = result.steps["scored"]
         guesses = states[np.cumsum(learned) - learned].astype(np.int32)  # by step
-        plan.leave(_RECEIPT, np.flatnonzero(scoring), guesses[scoring].view("V8")[:, 0])
+        (scored,) = np.nonzero(scoring)
+        plan.leave(_RECEIPT, scored, Spans(guesses.view(np.int64)[:, 0], scored, scored + 1))
 
         before, after, served = run.revisions
         by_outcome = {it.outcome: it.receipts for it in plan.revisions}

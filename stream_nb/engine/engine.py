@@ -19,15 +19,15 @@ from stream_nb.engine.join.history import Ranking
 from stream_nb.engine.join.machine import Join, Rules
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.judging import Run
-from stream_nb.engine.ledger import store
-from stream_nb.engine.ledger.entry import State, width_of
+from stream_nb.engine.ledger.entry import State
 from stream_nb.engine.ledger.ledger import Ledger, Losses, allowance
+from stream_nb.engine.ledger.packing import Written, encoded
 from stream_nb.engine.ledger.timeline import Limits
 from stream_nb.engine.models import Models, Numbering
 from stream_nb.engine.predictions import Predictions
 from stream_nb.errors import InputError
-from stream_nb.events.columns import EventColumns
-from stream_nb.events.event import Event, Id
+from stream_nb.events.columns import EventColumns, hashed
+from stream_nb.events.event import Event
 from stream_nb.model.model import KernelRunner, Model
 from stream_nb.scoring.outcomes import Outcomes
 from stream_nb.scoring.window import Window
@@ -105,15 +105,18 @@ class Engine:
     def batches(self, events: list[Event], *, explain: bool = False) -> list[list[Event]]:
         """Cuts events into batches whose working memory is bounded. There is always one."""
         events = EventColumns.of(events)
-        widths, sizes, labels = events.widths, events.sizes, set(events.labels)
-        if earlier := self._earlier_events(events, labels):
-            # A label or an edit may unlearn the earlier event under its id, and learn it again.
-            more = 2 * np.array([earlier.get(it.id, (0, 0)) for it in events])
-            widths, sizes = widths + more[:, 0], sizes + more[:, 1]
+        # A label or an edit may unlearn the earlier event under its id, and learn it again.
+        widths, sizes = np.array([events.widths, events.sizes]) + 2 * self._earlier_events(events)
+        labels = events.labels.union(
+            it.label
+            for ledger in self.ledgers.values()
+            for it in ledger.early.find(events.hashes)
+            if it.label
+        )
         explain = explain or self.settings.predictions.explain or events.explains
         costs = np.zeros(len(events), np.int64)
         for model in self.models.values():
-            classes = len(labels.union(model.classes.names) - {None})
+            classes = len(labels.union(model.classes.names))
             explains = explain and model is self.model
             costs += sizing.step_bytes(model.settings.model, classes, widths, sizes, explains)
         parts = list(sizing.cuts(costs))
@@ -149,8 +152,8 @@ class Engine:
         self._check_times(events, plan.ledger)
         labels = self.settings.labels
         confirm_after = seconds(labels.confirm_after) if labels.confirm_after else None
-        rules = Rules(self.ranking, labels.same_id == "update", self._limits(), confirm_after)
-        plan.in_columns = not serving.takes_notes(self.models)
+        editable, in_columns = labels.same_id == "update", not serving.takes_notes(self.models)
+        rules = Rules(self.ranking, editable, self._limits(), confirm_after, in_columns)
         Join(plan, self.gate(), rules).take(events)
         if len(self.ledgers) > 1:
             self._look_elsewhere(plan)
@@ -175,10 +178,11 @@ class Engine:
 
     def remember(self, result: Result) -> Result:
         plan, ledger = result.plan, result.plan.ledger
-        data = store.encoded(plan.entries) if self.has_journal else None
+        data = encoded(plan.entries) if self.has_journal else None
+        blocks = plan.newcomers.blocks(plan.partition) if plan.newcomers else None
         if data is not None:
-            result.entries.extend(store.in_order(plan.entries, data, plan.newcomers))
-        ledger.write(plan.entries, data, plan.newcomers)
+            result.entries.extend(data + (blocks.data if blocks else []))
+        ledger.write(Written(plan.entries, data, blocks))
         ledger.count_claims(plan.claims)
         self.sweep(plan.losses)
         for cause, count in (
@@ -200,32 +204,18 @@ class Engine:
                 ledger.max_bytes = self._allowance(partition)
                 ledger.sweep(losses)
 
-    def _earlier_events(
-        self, events: EventColumns, labels: set[str | None]
-    ) -> dict[Id | None, tuple[int, int]]:
-        """By each id that is met again: its most features and bytes. Adds the labels that wait."""
-        hashes, known = np.sort(store.hashed(events.ids)), list[tuple[Id, int, int]]()
-        if (hashes[1:] == hashes[:-1]).any():
-            again = {key for key, count in Counter(events.ids).items() if count > 1}
-            known += [
-                (it.id, it.width, len(it.features))
-                for it in events
-                if it.id in again and it.id is not None and it.features
-            ]
+    def _earlier_events(self, events: EventColumns) -> Array:
+        """By event: the most features that another under its id has, and then the most bytes."""
+        most = np.zeros((2, len(events)), np.int64)
+        if (again := events.repeated).any():
+            _, ids = np.unique(events.hashes[again], return_inverse=True)
+            for row, own in zip(most, (events.widths, events.sizes), strict=True):
+                by_id = np.zeros(len(ids), np.int64)
+                np.maximum.at(by_id, ids, own[again])
+                row[again] = by_id[ids]
         for ledger in self.ledgers.values():
-            labels.update(it.label for it in ledger.early.find(hashes))
-            known += [
-                (it.id, width_of(it.features), len(it.features))
-                for it in ledger.events.find(hashes)
-                if it.features
-            ]
-        largest: dict[Id | None, tuple[int, int]] = {}
-        for key, width, size in known:
-            so_far = largest.get(key)
-            largest[key] = (
-                (max(width, so_far[0]), max(size, so_far[1])) if so_far else (width, size)
-            )
-        return largest
+            np.maximum(most, ledger.events.measure(events.hashes), out=most)
+        return most
 
     def _allowance(self, partition: int) -> int:
         sizes = self.sizes_elsewhere | {number: it.size for number, it in self.ledgers.items()}
@@ -246,9 +236,9 @@ class Engine:
 
     def _look_elsewhere(self, plan: Plan) -> None:
         early = [it.id for it in plan.entries if it.state is State.EARLY]
-        hashes = store.hashed(early)
+        hashes = hashed(early)
         for ledger in self.ledgers.values() if early else ():
-            if ledger is not plan.ledger and (found := len(list(ledger.events.find(hashes)))):
+            if ledger is not plan.ledger and (found := int(ledger.events.holds(hashes).sum())):
                 plan.mishaps[mishaps.OTHER_PARTITION, ""] += found
 
     def _check_times(self, events: Sequence[Event], ledger: Ledger) -> None:

@@ -10,7 +10,7 @@ class ModelGate:
     """For one batch. The model that answers decides for all."""
 
     def __init__(self, answering: Model, models: Models) -> None:
-        self._classes, self._models = answering.classes, len(models)
+        self._classes, self._models = answering.classes, models
         self.convert = answering.converter.convert
         self.open_classes: set[str] = set()
         self._measure()
@@ -26,11 +26,14 @@ class ModelGate:
         self.open_classes.add(label)
         self._measure()
 
+    def knows(self, label: str) -> bool:
+        return all(model.classes.knows(label) for model in self._models.values())
+
     def receipt_bytes(self, width: int) -> int:
         return self._row_bytes + width * self._feature_bytes
 
     def _measure(self) -> None:
-        classes, models = len(self._classes), self._models
+        classes, models = len(self._classes), len(self._models)
         self.verdict_bytes = models * verdict_bytes(classes)
         self._row_bytes = models * row_bytes(classes, 0)
         # A number is counted by two fields.

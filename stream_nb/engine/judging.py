@@ -9,6 +9,7 @@ import numpy as np
 from stream_nb.compiled import Array
 from stream_nb.engine import receipts, serving
 from stream_nb.engine.join.plan import AS_SERVED, Plan
+from stream_nb.engine.join.spans import Spans
 from stream_nb.engine.ledger.entry import Receipts
 from stream_nb.engine.models import Models
 from stream_nb.engine.predictions import Predictions
@@ -85,9 +86,11 @@ def run(
 
     (chosen,) = np.nonzero(scores.work.steps["judged"] != UNJUDGED)
     as_served, likeliest = verdicts.judged[chosen], verdicts.judged_likeliest[chosen]
-    waiting = np.flatnonzero(steps["scored"] & (steps["judged"] == UNJUDGED) & plan.holds_receipts)
-    plan.leave(key, waiting, np.array(scores.score_rows(waiting.tolist()), object))
-    plan.leave(key, chosen, receipts.verdicts(model.classes.keys, as_served, likeliest))
+    waiting = np.flatnonzero(steps["scored"] & (steps["judged"] == UNJUDGED))
+    pool, starts = scores.rows
+    plan.leave(key, waiting, Spans(pool, starts[waiting], starts[waiting + 1]))
+    kept = receipts.verdicts(model.classes.keys, as_served, likeliest)
+    plan.leave(key, chosen, Spans.of_each(kept))
     noted = serving.note(key, decider, sampling, scores, plan) or bool(plan.recalled)
 
     truths, notes = scores.work.steps["label"][chosen], None

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.join.draft import Draft
 from stream_nb.engine.join.plan import Plan
-from stream_nb.engine.ledger import store
+from stream_nb.engine.ledger import packing
 from stream_nb.engine.ledger.entry import Claim, Entry, State
 from stream_nb.events.event import Event, Id, Kind
 from stream_nb.model.input.features import spelled, unpack
@@ -75,7 +75,7 @@ def repair(
     ids: set[Id] = set(order.ids) if isinstance(order, Erase) else set()
     remembered, oldest = 0, None
     for page in pages:
-        entries = store.decoded(page)
+        entries = packing.decoded(page)
         if isinstance(order, Undo):
             claims = [claim for entry in entries for claim in entry.history]
             remembered += sum(claim.source == order.source for claim in claims)
@@ -88,7 +88,7 @@ def repair(
         report.out_of_reach = max(ledger.claims[order.source] - remembered, 0)
         report.remembered_since = oldest if report.out_of_reach else None
     for page in pages:
-        entries = store.decoded(page)
+        entries = packing.decoded(page)
         if isinstance(order, Undo):
             chosen = [it for it in entries if any(map(order.reaches, it.history))]
             yield _undo(engine, partition, chosen, order, report) if chosen else None

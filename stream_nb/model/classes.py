@@ -52,6 +52,12 @@ class Classes:
         merged = self.merged_keys.items()
         return own | {key: own[today] for key, today in merged if today in own and key not in own}
 
+    def knows(self, label: str) -> bool:
+        """Whether the label needs no new column, and passes `check`."""
+        name = self.merged(label)
+        is_listed = self._shares is None or name in self._shares
+        return name is None or (name in self.columns and is_listed)
+
     def check(self, *names: str) -> None:
         """Refuses labels that would be too many classes, or that could never be predicted."""
         cap = self._settings.max_classes

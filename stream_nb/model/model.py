@@ -37,11 +37,6 @@ class Scores(NamedTuple):
     log_priors: Array
     rows: ScoreRows
 
-    def score_rows(self, steps: list[int]) -> list[bytes]:
-        """To remember, for judging these steps' labels when they come."""
-        pool, starts = self.rows.pool.data, self.rows.starts.tolist()
-        return [pool[starts[step] : starts[step + 1]].tobytes() for step in steps]
-
 
 _Swept = tuple[Scores, int, int]  # with the labels that the steps gave, and the texts cut short
 # Calls the part of a batch that is nearly all kernels. A driver may give it to another core.

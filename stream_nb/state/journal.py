@@ -16,8 +16,7 @@ from msgspec.structs import replace
 
 from stream_nb.engine.engine import Engine, Result
 from stream_nb.engine.join.plan import UPDATE
-from stream_nb.engine.ledger import store
-from stream_nb.engine.ledger.entry import Entry, State
+from stream_nb.engine.ledger import packing
 from stream_nb.engine.ledger.ledger import Ledger, Losses
 from stream_nb.engine.ledger.timeline import Timeline
 from stream_nb.engine.models import Models
@@ -41,7 +40,7 @@ class WindowChange(NamedTuple):
 class LedgerChange(msgspec.Struct, array_like=True):
     """New entries and outcomes, and the rest of the ledger as it then stood."""
 
-    entries: list[bytes]
+    entries: list[bytes]  # and blocks of them
     windows: dict[str, WindowChange]  # by model
     timeline: Timeline
     ends: tuple[Natural, Natural]  # of the events, and of the early labels
@@ -142,7 +141,7 @@ def restore(ledger: Ledger, windows: Mapping[str, Window], commit: Commit, model
             merged = models[key].classes.merged
             windows[key].add(_outcomes(classes, added).merged(merged))
             windows[key].revise(_outcomes(classes, revised).merged(merged))
-    ledger.write(sound_entries(change.entries), change.entries)
+    ledger.write(packing.checked(change.entries))
     ledger.timeline, ledger.outcomes = change.timeline, change.outcomes
     ledger.events.end, ledger.early.end = change.ends
     ledger.claims = Counter(change.claims)
@@ -150,15 +149,6 @@ def restore(ledger: Ledger, windows: Mapping[str, Window], commit: Commit, model
     ours, ledger.max_bytes = ledger.max_bytes, min(change.max_bytes, ledger.max_bytes)
     ledger.sweep(Losses())
     ledger.max_bytes = ours
-
-
-def sound_entries(data: list[bytes]) -> list[Entry]:
-    entries = store.decoded(data)
-    for entry in entries:
-        has_event = entry.state > State.EARLY
-        whole = bool(entry.features) if has_event else not (entry.features or entry.learned)
-        require(whole, "a remembered event is impossible")
-    return entries
 
 
 def _outcomes(classes: list[str], data: bytes) -> Outcomes:

@@ -10,13 +10,13 @@ from stream_nb.broker.interface import Offsets, Outgoing
 from stream_nb.engine.engine import Engine, Result
 from stream_nb.engine.join import moving
 from stream_nb.engine.join.plan import Plan
-from stream_nb.engine.ledger import store
+from stream_nb.engine.ledger import packing
 from stream_nb.engine.ledger.entry import Entry
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event, Kind
 from stream_nb.records import MAX_CARRIED_BYTES, Record, Rejection, traces
-from stream_nb.state import forwards, journal
+from stream_nb.state import forwards
 from stream_nb.state.forwards import Forwards, home_of
 from stream_nb.state.group import GroupState
 from stream_nb.worker.dead_letters import count_bad_records, dead_letter
@@ -111,7 +111,7 @@ class Transaction:
             events += map(forwards.unpacked, each.events)
             if each.entries:
                 self._take_events(home, events)
-                events = self._move_in(home, journal.sound_entries(each.entries))
+                events = self._move_in(home, packing.checked_entries(each.entries))
         self._take_events(home, events)
 
     def send_home(self, number: int, entries: Sequence[Entry]) -> None:
@@ -126,7 +126,7 @@ class Transaction:
                 self._take_events(home, self._move_in(home, moved))
             else:
                 self._outgoing += self._state.forward(
-                    number, home, Forwards([], store.encoded(moved))
+                    number, home, Forwards([], packing.encoded(moved))
                 )
 
     def make_room(self) -> None:

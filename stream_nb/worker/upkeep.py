@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from stream_nb.engine.ledger import store
+from stream_nb.engine.ledger import packing
 from stream_nb.engine.repair import Erase, Report, repair
 from stream_nb.state.commands import Command
 from stream_nb.state.forwards import home_of
@@ -41,7 +41,7 @@ class Upkeep:
         state, homes = self._state, self._state.homes
         ledger = state.engine.ledgers[number]
         for page in ledger.pages():
-            ids = [it.id for it in store.decoded(page) if home_of(it.id, homes) != number]
+            ids = [it.id for it in packing.decoded(page) if home_of(it.id, homes) != number]
             with self._transaction() as transaction:
                 if astray := list(ledger.find(ids).values()):
                     transaction.send_home(number, astray)

@@ -120,7 +120,7 @@ def test_a_prediction_from_before_a_merge_is_judged_in_todays_classes():
     served = dict(zip(model.classes.names, scores.verdicts.probabilities[0], strict=True))
     merged = reloaded(model, model={"merge_classes": {"c": "b"}})
     steps, column = merged.steps(), merged.classes.add("b")
-    steps.recalled = scores.score_rows([0])
+    steps.recalled = [scores.rows.pool[: scores.rows.starts[1]].tobytes()]
     steps.learn(features, column, 0, judged=-2)
     assert merged.apply(steps).verdicts.judged[0, column] == pytest.approx(
         served["b"] + served["c"]

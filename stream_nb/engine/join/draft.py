@@ -1,20 +1,14 @@
 """A ledger as one batch sees it: the entries that it has read, with its changes on top."""
 
-from collections import Counter
 from collections.abc import Collection
 from operator import attrgetter
-from typing import Protocol, cast
-
-import numpy as np
+from typing import Protocol
 
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.ledger.entry import DEFERRED, Entry, Key, State, width_of
-from stream_nb.events.event import Event
 
 # What an entry and each of its claims cost beside their texts and receipts: measured, rounded up.
-_ENTRY_BYTES, _CLAIM_BYTES = 200, 60
-_NEWCOMER_BYTES = _ENTRY_BYTES + _CLAIM_BYTES
-_FEW_NEWCOMERS = 64  # columns would take more room than their entries
+ENTRY_BYTES, CLAIM_BYTES = 200, 60
 _WAITING = State.WAITING
 
 
@@ -30,6 +24,9 @@ class Gate(Protocol):
     def admit(self, label: str) -> None:
         """Checks the label, and gives its class a place."""
 
+    def knows(self, label: str) -> bool:
+        """Whether to admit the label would change nothing, and could not fail."""
+
     def receipt_bytes(self, width: int) -> int:
         """The receipts of a waiting event with so many features."""
 
@@ -43,8 +40,6 @@ class Draft:
         self._timeline = plan.ledger.timeline
         self.read = self._ledger.find(keys)
         self.written: dict[Key, Entry] = {}
-        self.begun: dict[Key, int] = {}  # the steps of newcomers, whose entries are not built yet
-        self._sources: list[str] = []  # of their labels
 
     def get(self, key: Key | None) -> Entry | None:
         """The key must be one of those that were given at the start, or to `fetch`."""
@@ -67,22 +62,12 @@ class Draft:
 
     def everything(self) -> list[Entry]:
         self.read |= {it.key: it for it in self._ledger if it.key not in self.read}
-        return list(filter(None, map(self.get, [*(self.read | self.written | self.begun)])))
-
-    def begin(self, event: Event, time: float) -> None:
-        """A newcomer is judged and learned, and takes its place in the queue."""
-        key, store = event.id, self._ledger.events
-        self._sources.append(event.source)
-        step = self._plan.judge_new(event, time, store.end)
-        if key is not None:
-            self.begun[key] = step
-            size = _NEWCOMER_BYTES + self._gate.verdict_bytes + len(event.features or b"")
-            store.end += size + len(key) if type(key) is str else size
+        return list(filter(None, map(self.get, [*(self.read | self.written)])))
 
     def put(self, entry: Entry, width: int | None = None) -> None:
         """An entry's age and its place in the queue start anew. `width` counts its features."""
         key, features, history = entry.id, entry.features, entry.history
-        size = _ENTRY_BYTES + _CLAIM_BYTES * len(history) + (len(key) if type(key) is str else 0)
+        size = ENTRY_BYTES + CLAIM_BYTES * len(history) + (len(key) if type(key) is str else 0)
         if features is None:
             store = self._ledger.early
             size += sum(len(it.source) + len(it.label or "") for it in history)
@@ -101,24 +86,7 @@ class Draft:
         self.written[entry.key] = gone
 
     def close(self) -> None:
-        plan, begun = self._plan, self.begun
-        # One that takes the place of an earlier entry is built, to remove that from the ledger.
-        replacing = [key for key in self.read | self.written if key in begun]
-        self._build(replacing if plan.in_columns and len(begun) > _FEW_NEWCOMERS else list(begun))
-        plan.newcomers = plan.newcomers_at(begun) if begun else None
-        for source, count in Counter(self._sources).items():
-            plan.claims[source] += count
-            plan.labels[source, "inline"] += count
-        plan.entries = sorted(self.written.values(), key=attrgetter("position"))
+        self._plan.entries = sorted(self.written.values(), key=attrgetter("position"))
 
     def _latest(self, key: Key) -> Entry | None:
-        if key in self.begun:
-            self._build([key])
         return self.written.get(key) or self.read.get(key)
-
-    def _build(self, keys: list[Key]) -> None:
-        plan, steps = self._plan, {key: self.begun.pop(key) for key in keys}
-        entries = plan.newcomers_at(steps).entries(np.arange(len(steps))) if steps else ()
-        for (key, number), entry in zip(steps.items(), entries, strict=True):
-            entry.version = cast(Event, plan.events[number]).version
-            plan.receipts[number], self.written[key] = entry.receipts, entry

@@ -3,18 +3,21 @@
 Joining needs no scores, so it is done for the whole batch before any model runs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
-from stream_nb.engine.join import matching
+from stream_nb.compiled import Array
+from stream_nb.engine.join import matching, newcomers
 from stream_nb.engine.join.confirming import ConfirmingDraft
 from stream_nb.engine.join.draft import Draft, Gate
 from stream_nb.engine.join.history import History, Ranking, is_redelivery
 from stream_nb.engine.join.matching import Likeness
 from stream_nb.engine.join.mishaps import ID_REUSED, LABEL_CAME_FIRST, LABEL_DIFFERS
+from stream_nb.engine.join.newcomers import Newcomers
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.join.redating import correct_times
 from stream_nb.engine.ledger.entry import Claim, Entry, State
@@ -51,6 +54,7 @@ class Rules(NamedTuple):
     editable: bool  # labels.same_id = "update"
     limits: Limits
     confirm_after: float | None = None  # seconds
+    in_columns: bool = False  # whether newcomers may be taken so
 
 
 class Join:
@@ -59,68 +63,94 @@ class Join:
         self._ranking, self._timeline = rules.ranking, plan.ledger.timeline
         self._timekeeper = Timekeeper(self._timeline, rules.limits)
         self._confirm_after = rules.confirm_after
+        self._in_columns = rules.in_columns and not rules.confirm_after
 
     def take(self, events: EventColumns) -> None:
-        plan, timeline, timekeeper = self._plan, self._timeline, self._timekeeper
-        ids, after = events.ids, self._confirm_after
-        confirming = ConfirmingDraft(plan, self._gate, ids, after) if after else None
-        self._draft = draft = confirming or Draft(plan, self._gate, ids)
-        open_classes = self._gate.open_classes
-        read, written, begun = draft.read, draft.written, draft.begun
+        plan, gate, after = self._plan, self._gate, self._confirm_after
+        new = newcomers.find(events, plan.ledger) if self._in_columns else None
+        others = events if new is None else [events[it] for it in np.flatnonzero(~new).tolist()]
+        ids = [it.id for it in others if it.id is not None]
+        self._confirming = ConfirmingDraft(plan, gate, ids, after) if after else None
+        self._draft = self._confirming or Draft(plan, gate, ids)
+        if new is None or (readings := self._settled_readings(events)) is None:
+            self._take_each(events, self._keep_time)
+        else:
+            self._take_among(
+                Newcomers(gate, events, new, readings), others, readings.compress(~new)
+            )
+            self._timeline.show(readings[-1].item())
+        self._draft.close()
+
+    def _take_each(self, events: Iterable[Event], time_of: Callable[[Event], float]) -> None:
+        draft, open_classes = self._draft, self._gate.open_classes
+        read, written = draft.read, draft.written
         for event in events:
             if event.kind is _TOMBSTONE:
                 continue
             try:
                 if event.label is not None and event.label not in open_classes:
                     self._gate.check(event.label)
-                time = timeline.last
-                if event.time is not None and event.features is not None:
-                    time = timekeeper.believe(event.time, event.id)
-                    if timekeeper.corrected:
-                        correct_times(plan, draft, timekeeper)
-                    if confirming:
-                        confirming.mature(event.record)
-                key = event.id
-                if (key in begun or key in written or key in read) and (known := draft.get(key)):
+                key, time = event.id, time_of(event)
+                if (key in written or key in read) and (known := draft.get(key)):
                     known = self._version_for(event, known)
                     TRANSITIONS[known.state][self._arrival(event, known)](self, event, known, time)
                 else:
                     _UNKNOWN[LABEL if event.features is None else EVENT](self, event, None, time)
             except BadEvent as fault:
-                plan.rejections.append(Rejection(event.record, fault.reason, str(fault)))
-        draft.close()
+                self._plan.rejections.append(Rejection(event.record, fault.reason, str(fault)))
 
-    def start(self, event: Event, _: Entry | None, time: float, version: int = 0) -> None:
-        """The event is predicted. A label inside it is then judged and learned."""
+    def _keep_time(self, event: Event) -> float:
+        if event.time is None or event.features is None:
+            return self._timeline.last
+        time = self._timekeeper.believe(event.time, event.id)
+        if self._timekeeper.corrected:
+            correct_times(self._plan, self._draft, self._timekeeper)
+        if self._confirming:
+            self._confirming.mature(event.record)
+        return time
+
+    def _settled_readings(self, events: EventColumns) -> Array | None:
+        """The clock after each event, if no class and no time in the batch calls for a decision."""
+        gate, labels = self._gate, events.labels
+        earlier = {claim.label for it in self._draft.read.values() for claim in it.history}
+        if not all(label is None or gate.knows(label) for label in earlier | labels):
+            return None
+        return self._timekeeper.believe_all(np.where(events.sizes > 0, events.times, np.nan))
+
+    def _take_among(self, new: Newcomers, others: list[Event], readings: Array) -> None:
+        def in_turn() -> Iterator[Event]:
+            for event, reading in zip(others, readings.tolist(), strict=True):
+                new.take_turn(self._plan)
+                self._timeline.show(reading)
+                yield event
+
+        self._take_each(in_turn(), lambda _: self._timeline.last)
+        new.close(self._plan)
+        self._plan.newcomers = new
+
+    def start(self, event: Event, early: Entry | None, time: float, version: int = 0) -> None:
+        """The event is predicted. If a label stands, its own or an early one, that is learned."""
+        plan, history = self._plan, early.history if early else ()
         event.version, event.is_first = version, True
-        if (label := event.label) is None:
-            self._await_label(event, _new_entry(event, (), time), time)
-            return
-        if label not in self._gate.open_classes:
-            self._gate.admit(label)
-        self._draft.begin(event, time)
-
-    def meet(self, event: Event, early: Entry, time: float) -> None:
-        """The event is predicted. If a label that waited for it stands, that is learned."""
-        plan, history = self._plan, early.history
-        event.version, event.is_first = 0, True
+        date = event.time if event.dated else None
         if event.label is not None:
-            date = event.time if event.dated else None
             inline = Claim(event.source, event.label, event.time or time, date, event.dated, True)
             history = self._ranking.with_event(history, inline)
             plan.claims[event.source] += 1
-        entry = _new_entry(event, history, time)
-        if (label := self._standing(history)) is None:
-            self._await_label(event, entry, time)
-            return
-        entry.state = LABELLED
-        plan.judge(event, entry, label, event.receipts is None)
-        if any(it.label for it in early.history):
-            plan.labels[early.history[-1].source, "joined"] += 1
-            plan.delays.append(max(early.time - time, 0))
+        key, served = "" if event.id is None else event.id, event.receipts or {}
+        entry = Entry(key, WAITING, time, date, event.features, history, served, version)
+        if not history or (label := self._standing(history)) is None:
+            plan.score(event, time, None if event.id is None else entry)
         else:
-            plan.labels[event.source, "inline"] += 1
-        self._draft.put(entry, event.width)
+            entry.state = LABELLED
+            plan.judge(event, entry, label, event.receipts is None)
+            if early and any(it.label for it in early.history):
+                plan.labels[early.history[-1].source, "joined"] += 1
+                plan.delays.append(max(early.time - time, 0))
+            else:
+                plan.labels[event.source, "inline"] += 1
+        if event.id is not None:
+            self._draft.put(entry, event.width)
 
     def hold(self, event: Event, early: Entry | None, time: float) -> None:
         """The label waits for its event."""
@@ -243,11 +273,6 @@ class Join:
                 return None
         return label
 
-    def _await_label(self, event: Event, entry: Entry, time: float) -> None:
-        self._plan.score(event, time, None if event.id is None else entry)
-        if event.id is not None:
-            self._draft.put(entry, event.width)
-
     def _note_reuse(self, event: Event, old: Entry) -> None:
         assert old.features is not None
         assert event.features is not None
@@ -272,18 +297,12 @@ _WITH_EVENT: dict[Arrival, Transition] = {
 _UNKNOWN: dict[Arrival, Transition] = {EVENT: Join.start, LABEL: Join.hold}
 TRANSITIONS: dict[State, dict[Arrival, Transition]] = {
     UNKNOWN: _UNKNOWN,
-    EARLY: {EVENT: Join.meet, LABEL: Join.hold},
+    EARLY: {EVENT: Join.start, LABEL: Join.hold},
     WAITING: _WITH_EVENT,
     LABELLED: _WITH_EVENT,
     WITHDRAWN: _WITH_EVENT,
     CONFIRMED: _WITH_EVENT,
 }
-
-
-def _new_entry(event: Event, history: History, time: float) -> Entry:
-    key, date = "" if event.id is None else event.id, event.time if event.dated else None
-    served = event.receipts or {}
-    return Entry(key, WAITING, time, date, event.features, history, served, event.version)
 
 
 def _result(event: Event, before: str | None, after: str | None, first: str) -> str:

@@ -4,18 +4,21 @@ import itertools
 import struct
 from collections import Counter, defaultdict
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine.join.newcomers import Newcomers
-from stream_nb.engine.ledger.entry import DEFERRED, Entry, Key, Receipts, State
+from stream_nb.engine.join.spans import Spans
+from stream_nb.engine.ledger.entry import DEFERRED, NO_FEATURES, Entry, Receipts, State
 from stream_nb.engine.ledger.ledger import Ledger, Losses
 from stream_nb.events.event import Event, Kind
 from stream_nb.model.layout import LEARN, NOTHING, RELEARN, REWIND, UNLEARN
 from stream_nb.model.steps import UNJUDGED
 from stream_nb.records import Record, Rejection
+
+if TYPE_CHECKING:
+    from stream_nb.engine.join.newcomers import Newcomers
 
 # A change to the counts, in terms of no model. Packed and little-endian, as the journal stores it.
 UPDATE = np.dtype(
@@ -34,17 +37,12 @@ STEP = np.dtype(
         ("scored", "?"),
         ("judged", "<i8"),  # the step that served the event, or else see `recalled`
         ("clock", "<f8"),  # the partition's
-        # For a newcomer's entry:
-        ("outcome", "<i8"),
-        ("seen", "<f8"),
-        ("position", "<i8"),
     ]
 )
-NO_FEATURES = b"\x80"
 AS_SERVED = ""  # in place of a label: whichever class was predicted
 
-_pack = struct.Struct("<biddiq?qd24x").pack
-_pack_whole = struct.Struct("<biddiq?qdqdq").pack
+_pack = struct.Struct("<biddiq?qd").pack
+_RAW_STEP = f"V{STEP.itemsize}"
 
 
 class Revision(NamedTuple):
@@ -71,7 +69,6 @@ class Plan:
         self.revisions: list[Revision] = []
         self.matured: list[int] = []  # steps for predictions whose labels.confirm_after has passed
         self.explains = False  # whether any event asks for an explanation
-        self.in_columns = False  # whether newcomers may stay so
         self.calibrates = True  # a backtest's holdout turns it off
         # What became of the batch:
         self.entries: list[Entry] = []  # to write to the ledger
@@ -90,24 +87,39 @@ class Plan:
         """Once all have been added."""
         return np.frombuffer(self._steps, STEP)
 
-    def newcomers_at(self, steps: dict[Key, int]) -> Newcomers:
-        """By id."""
-        numbers = np.fromiter(steps.values(), np.int64, len(steps))
-        rows = np.frombuffer(self._steps, STEP).take(numbers)
-        return Newcomers(list(steps), numbers, rows, list(self.classes), self.events)
-
-    def leave(self, name: str, numbers: Array, receipts: Array) -> None:
-        """Keeps a receipt for each of these steps, with its entry."""
-        held = self.holds_receipts[numbers]
-        if self.newcomers and not held.all():
-            self.newcomers.keep(name, numbers[~held], receipts[~held])
+    def leave(self, name: str, numbers: Array, receipts: Spans) -> None:
+        """Keeps a receipt for each of these steps, with its entry if it has one."""
+        if not len(numbers):
+            return
+        if self.newcomers:
+            self.newcomers.keep(name, numbers, receipts)
         holders: list[Any] = self.receipts
-        for number, receipt in zip(numbers[held].tolist(), receipts[held].tolist(), strict=True):
-            holders[number][name] = receipt
+        held = self._holds_receipts[numbers]
+        for step, receipt in zip(numbers[held].tolist(), receipts.only(held).apart(), strict=True):
+            holders[step][name] = receipt
 
     @cached_property
-    def holds_receipts(self) -> Array:
+    def _holds_receipts(self) -> Array:
         return np.frombuffer(bytes([it is not None for it in self.receipts]), bool)
+
+    def reserve(
+        self, events: list[Event], features: list[bytes], labels: int
+    ) -> tuple[int, float, int]:
+        """Makes room for steps that will learn so many labels, and that `fill` writes.
+
+        Returns the first one's number, and the tick and the serial before it.
+        """
+        before = len(self.features), self._tick, self._serial
+        self._tick += labels
+        self._serial += labels
+        self.events += events
+        self.features += features
+        self.receipts += [None] * len(events)
+        self._steps += bytes(STEP.itemsize * len(events))
+        return before
+
+    def fill(self, numbers: Array, steps: Array) -> None:
+        np.frombuffer(self._steps, _RAW_STEP).put(numbers, steps.view(_RAW_STEP))
 
     def score(self, event: Event, time: float, entry: Entry | None = None) -> None:
         """Predicts the event. Its receipts go to the entry, if one is to be judged by them."""
@@ -126,32 +138,6 @@ class Plan:
         """Predicts an event that goes on to another ledger, with its receipts."""
         self.score(event, time)
         event.receipts = self.receipts[-1] = {}
-
-    def judge_new(self, event: Event, time: float, position: int) -> int:
-        """Predicts an event, holds its own label against that, and learns it. Returns the step."""
-        ledger, number, learn = self.ledger, len(self.features), event.learn
-        tick, serial, outcome = self._tick + 1, self._serial, ledger.outcomes
-        ledger.outcomes += 1
-        if learn:
-            self._tick, self._serial = tick, serial + 1
-        self.features.append(event.features)  # type: ignore[arg-type]
-        self.events.append(event)
-        self.receipts.append(None if self.in_columns else {})
-        self._steps += _pack_whole(
-            LEARN if learn else NOTHING,
-            self.classes[event.label],  # type: ignore[index]
-            time,
-            tick,
-            self.partition,
-            serial,
-            True,
-            number,
-            ledger.timeline.clock,
-            outcome,
-            ledger.timeline.elapsed,
-            position,
-        )
-        return number
 
     def judge(self, event: Event, entry: Entry, label: str, scored: bool = False) -> None:
         """Holds an entry's first label against its prediction, and learns it.

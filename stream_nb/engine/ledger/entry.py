@@ -10,6 +10,7 @@ from stream_nb.storage.encoding import Moment, Natural
 Key = str | int | tuple[str | int, int]
 Receipts = dict[str, bytes]  # by model: what it served. The join never looks inside
 
+NO_FEATURES = b"\x80"
 DEFERRED = -2  # in place of an outcome: it is judged when labels.confirm_after has passed
 
 

@@ -5,16 +5,18 @@ before the question alone. Sweeping only frees the space, so its timing changes 
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, compress
 
 import numpy as np
 
-from stream_nb.engine.join.newcomers import Newcomers
+from stream_nb.compiled import Array
 from stream_nb.engine.ledger.entry import Entry, Key, State
-from stream_nb.engine.ledger.store import EntryStore, decoded, hashed
+from stream_nb.engine.ledger.packing import Written, decoded
+from stream_nb.engine.ledger.store import EntryStore
 from stream_nb.engine.ledger.timeline import Timeline
+from stream_nb.events.columns import hashed
 
 _EVENTS_SHARE = 0.9  # of the room; early labels have the rest, and what events have never used
 _MAX_SOURCES = 1000
@@ -73,6 +75,11 @@ class Ledger:
         hashes = hashed(keys)
         return {it.key: it for store in (self.early, self.events) for it in store.find(hashes)}
 
+    def holds(self, hashes: Array) -> Array:
+        """For each of these `hashed` keys, whether `find` would give an entry."""
+        held: Array = self.events.holds(hashes) | self.early.holds(hashes)
+        return held
+
     def has_expired(self, entry: Entry, losses: Losses) -> bool:
         store = self.early if entry.state is State.EARLY else self.events
         crowded = store.end - entry.position > self._room(store)
@@ -80,26 +87,21 @@ class Ledger:
         losses.add(entry.state, expired, crowded)
         return expired
 
-    def write(
-        self,
-        entries: Sequence[Entry],
-        data: Sequence[bytes] | None = None,
-        newcomers: Newcomers | None = None,
-    ) -> None:
-        """At most one entry for each key, in order of writing, with their encodings if made."""
+    def write(self, written: Written) -> None:
+        entries, data, blocks = written
         states = np.frombuffer(bytes([it.state for it in entries]), np.uint8)
         for store, own, more in (
-            (self.events, states > State.EARLY, newcomers),
+            (self.events, states > State.EARLY, blocks),
             (self.early, states == State.EARLY, None),
         ):
             if own.all():
-                store.write(entries, states, data, more)
+                store.write(Written(entries, data, more), states)
                 continue
             if len(store):
                 store.remove([it.key for it in compress(entries, (~own).tolist())])
             chosen = own.tolist()
             kept = data and list(compress(data, chosen))
-            store.write(list(compress(entries, chosen)), states[own], kept, more)
+            store.write(Written(list(compress(entries, chosen)), kept, more), states[own])
 
     def pack(self) -> None:
         """Encodes what was written last. It may overlap a batch's models, and nothing else."""

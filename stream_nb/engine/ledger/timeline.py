@@ -9,7 +9,9 @@ import statistics
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
+from stream_nb.compiled import Array
 from stream_nb.events.event import Id
 from stream_nb.storage.encoding import Moment, Natural
 
@@ -19,6 +21,9 @@ _TRUSTED = 4  # a stream's first times have nothing to be held against
 _SETTLED = 3 * QUORUM  # after so many times, the start is no longer in question
 _STRIDES = 4  # a gap of this many usual ones is no jump
 _STRIDE_KEPT = 0.9
+_STRIDE_MEMORY = 600  # gaps; the widest one is nothing beside the narrowest after so many
+
+READING = np.dtype([("clock", float), ("last", float), ("elapsed", float)])
 
 
 class Doubt(msgspec.Struct, array_like=True):
@@ -38,6 +43,9 @@ class Timeline(msgspec.Struct, array_like=True):
     wild: Moment | None = None  # the previous time, if it lay too far back
     ahead: list[Doubt] = []
     behind: list[Moment] = []  # times in a row, far behind a clock that rests on few
+
+    def show(self, reading: tuple[float, float, float]) -> None:
+        self.clock, self.last, self.elapsed = reading
 
 
 class Limits(NamedTuple):
@@ -75,6 +83,27 @@ class Timekeeper:
         if line.ahead:
             del line.ahead[0]
         return self._accept(time)
+
+    def believe_all(self, times: Array) -> Array | None:
+        """Returns the READING after each time, for the caller to `show`. NaN is no time.
+
+        Returns None, and changes nothing, unless all are too near the clock to be doubted.
+        """
+        line, is_given = self._timeline, ~np.isnan(times)
+        given = np.append(line.last, times[is_given])
+        clocks = np.maximum.accumulate(np.append(line.clock, given[1:]))
+        gaps = given[1:] - clocks[:-1]
+        if len(gaps):
+            is_steady = line.believed >= _TRUSTED and line.clock > 0
+            if not is_steady or line.ahead or line.behind or abs(gaps).max() > self._tolerance:
+                return None
+            for gap in gaps[gaps > 0][-_STRIDE_MEMORY:].tolist():
+                line.stride = max(gap, _STRIDE_KEPT * line.stride)
+            line.believed, line.wild = line.believed + len(gaps), None
+        readings = np.empty(len(given), READING)
+        readings["clock"], readings["last"] = clocks, given
+        readings["elapsed"] = np.append(line.elapsed, gaps.clip(0)).cumsum()
+        return readings.take(is_given.cumsum())
 
     def _limit(self) -> float:
         return min(max(self._tolerance, _STRIDES * self._timeline.stride), self._max_jump)
