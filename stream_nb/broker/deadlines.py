@@ -12,7 +12,7 @@ from stream_nb.broker.tuning import CLOSE_SECONDS
 T = TypeVar("T")
 
 
-def within(seconds: float, doing: str, call: Callable[[], T]) -> T:
+def in_background(call: Callable[[], T]) -> Future[T]:
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -23,6 +23,11 @@ def within(seconds: float, doing: str, call: Callable[[], T]) -> T:
 
     # No executor: the interpreter waits for an executor's threads before it exits.
     threading.Thread(target=run, name="kafka-call", daemon=True).start()
+    return outcome
+
+
+def within(seconds: float, doing: str, call: Callable[[], T]) -> T:
+    outcome = in_background(call)
     if wait([outcome], seconds).not_done:
         raise Unanswered(f"cannot {doing}: no answer in {seconds:.0f} s")
     return outcome.result()

@@ -5,7 +5,7 @@ operator must mend (a password, a certificate, an ACL, a client option) is `Inpu
 returns or raises in bounded time. A null record value is read as `b""`.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -89,10 +89,17 @@ class Reader(Protocol):
 
 
 class Transactor(Protocol):
-    def commit(self, records: Sequence[Outgoing], offsets: Offsets, lease: Lease) -> None:
+    def commit(
+        self,
+        records: Sequence[Outgoing],
+        offsets: Offsets,
+        lease: Lease,
+        accepted: Callable[[], None] = lambda: None,
+    ) -> None:
         """Commits all of it or none, fenced by the lease; `offsets` is never empty.
 
-        After an error the outcome is unknown, and the transactor must be closed.
+        It calls `accepted` once the broker has taken the offsets. After that, a rebalance does not
+        fail it. After an error the outcome is unknown, and the transactor must be closed.
         """
 
     def budget(self) -> int | None:

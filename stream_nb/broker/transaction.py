@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stream_nb.broker import tuning
 from stream_nb.broker.faults import Unanswered
@@ -28,7 +28,13 @@ class StepwiseTransactor(ABC):
     def budget(self) -> int | None:
         return 0 if self.quota.held_seconds else self.quota.max_bytes
 
-    def commit(self, records: Sequence[Outgoing], offsets: Offsets, lease: Lease) -> None:
+    def commit(
+        self,
+        records: Sequence[Outgoing],
+        offsets: Offsets,
+        lease: Lease,
+        accepted: Callable[[], None] = lambda: None,
+    ) -> None:
         # kafka-python would carry a failed transaction's offsets into the next.
         if self.unfinished:
             raise Unavailable("cannot commit: an earlier commit on this producer failed")
@@ -37,7 +43,11 @@ class StepwiseTransactor(ABC):
         self.unfinished = True
         try:
             self.begin()
-            self.fill(records, offsets, lease)
+            # First, also since the broker may still be ending the last transaction. Clients retry
+            # this request after retry.backoff.ms, but a first record's only after a fixed 20 ms.
+            self.send_offsets(offsets, lease)
+            accepted()
+            self.send_records(records)
             self.end()
             self.unfinished = False
         except Unanswered:
@@ -47,10 +57,6 @@ class StepwiseTransactor(ABC):
             if self.quota.has_been_met:
                 size = sum(len(record.value) for record in records)
                 self.quota.adapt(size, failed=self.unfinished)
-
-    def fill(self, records: Sequence[Outgoing], offsets: Offsets, lease: Lease) -> None:
-        self.send_records(records)
-        self.send_offsets(offsets, lease)
 
     @abstractmethod
     def begin(self) -> None: ...

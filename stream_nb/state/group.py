@@ -169,7 +169,7 @@ class GroupState:
             if model and offered.updates > model.calibration.updates:
                 model.fit()
                 model.calibration.adopt(offered, model.classes.keys)
-        if self.mirror and offers:
+        if self.mirror and offers and not self._unconfirmed:
             self.mirror.calibrate(self.engine)
 
     def confirm(self) -> None:

@@ -25,6 +25,8 @@ CHORES_SECONDS = 1.0
 
 _FOLLOW_SECONDS = 1.0  # the longest that following may keep our own input waiting
 _STALL_SECONDS = 1.0
+_ENCODING_SECONDS = 0.03  # that an idle worker waits for a snapshot's next piece
+_BACKLOG_RECORDS = 1000  # after a batch of so many, the next is read while it commits
 _FORWARD_BYTES = 2**20  # compressed, in one transaction
 
 
@@ -37,12 +39,11 @@ class Assignment:
         self._reader, self._state = self._tools.reader, self._tools.reader.state
         self._input_room = partial(committer.input_room, PORTION_BYTES)
         self._snapshots = Snapshots(self._state)
-        self._snapshot_writer = SnapshotWriter(
-            self._snapshots, committer.write, self._wrote_snapshot
-        )
+        self._snapshot_writer = SnapshotWriter(self._snapshots, committer, self._wrote_snapshot)
         self._upkeep = Upkeep(committer)
         self._lockstep = Lockstep(self._state, ledgers)
         self._standstill = Standstill()
+        self._batch_bytes = 0  # that the latest batch wrote
         self._deleted: Offsets = {}
         self._journal_ends: tuple[float, Offsets] | None = None
         self._merger: Merger
@@ -50,13 +51,20 @@ class Assignment:
 
     def serve(self) -> None:
         """Returns only by raising."""
-        next_chores, following, took = 0.0, True, False
+        try:
+            self._serve()
+        finally:
+            self._committer.settle()
+
+    def _serve(self) -> None:
+        committer, next_chores, following, took = self._committer, 0.0, True, False
         while True:
             # A backlog in the state comes a fetch at a time, so idle input must not hold it up.
             busy = following or self._merger.holding or self._snapshot_writer.busy
-            wait = 0 if took and self._merger.holding else POLL_SECONDS / (10 if busy else 1)
+            hurried = committer.is_ahead or (took and self._merger.holding)
+            wait = 0 if hurried else POLL_SECONDS / (10 if busy else 1)
             self._merger.throttle()
-            records = self._committer.poll(wait, self._settings.worker.batch_records)
+            records = committer.poll(wait, self._settings.worker.batch_records)
             self._merger.add(records)
             following = self._follow()
             if self._state.is_superseded:
@@ -70,12 +78,14 @@ class Assignment:
                     work()
                 self._resume()
                 continue
-            ready = self._slices()
-            took = bool(ready) and all(map(self._commit_records, portions(ready, self._input_room)))
-            self._snapshot_writer.take_turn()
             if time.monotonic() >= next_chores:
                 self._chores(idle=not records and not self._merger.holding)
                 next_chores = time.monotonic() + CHORES_SECONDS
+            ready = self._slices()
+            took = bool(ready) and all(map(self._commit_records, portions(ready, self._input_room)))
+            if not took:
+                self._snapshot_writer.take_turn(patience=_ENCODING_SECONDS)
+                committer.settle()
 
     def _slices(self) -> Lanes:
         """Other workers must see each slice committed. Alone, we put a batch of them together."""
@@ -98,13 +108,19 @@ class Assignment:
             self._stall(fault)
             return False
         self._tools.monitor.warn_once(builder.warnings)
+        backlog = min(_BACKLOG_RECORDS, self._settings.worker.batch_records)
         for part in within_memory(self._state.engine, batches):
-            with self._committer.transaction() as transaction:
+            self._committer.settle()
+            # It commits while this batch is scored.
+            self._snapshot_writer.take_turn(self._batch_bytes)
+            wait = sum(len(batch.records) for _, batch in part) < backlog
+            with self._committer.transaction(wait=wait) as transaction:
                 self._publish_backlog(transaction)
                 for lane, batch in part:
                     transaction.consume(lane, batch)
-                read = sum(len(it.value) for _, batch in part for it in batch.records)
-                self._tools.pace.note(read, transaction.records())
+            read = sum([len(it.value) for _, batch in part for it in batch.records])
+            self._batch_bytes = sum([len(it.value) for it in transaction.records()])
+            self._tools.pace.note(read, self._batch_bytes)
         return True
 
     def _publish_backlog(self, transaction: Transaction) -> None:
@@ -112,7 +128,8 @@ class Assignment:
             transaction.touch(number)
 
     def _take_forwards(self) -> None:
-        state, taking = self._state, bool(self._state.homes)
+        state = self._state
+        taking = any(it.message for number in state.tracks for it in state.untaken(number))
         # A transaction holds its events' scores, which take more room with every class.
         shares = len(state.engine.ledgers) * max(len(state.engine.model.classes) // 16, 1)
         while taking:
@@ -136,7 +153,7 @@ class Assignment:
         followed = False
         while time.monotonic() < deadline and self._reader.follow():
             followed = True
-        if followed:
+        if followed and not self._committer.is_ahead:
             self._tools.monitor.observe(self._state.engine)
         if self._journal_ends and not self._reader.short_of(self._journal_ends[1]):
             self._tools.monitor.fresh_at = self._journal_ends[0]
@@ -149,6 +166,7 @@ class Assignment:
         self._tools.monitor.count("snapshots", kind)
 
     def _chores(self, *, idle: bool) -> None:
+        self._committer.settle()
         self._trim()
         state, places = self._state, self._lease.partitions
         with self._committer.transaction() as transaction:

@@ -1,6 +1,6 @@
 """Commits under one lease, and keeps that lease alive.
 
-The state in memory runs ahead of Kafka only inside `transaction`. If anything fails, the worker
+The state in memory runs ahead of Kafka by one transaction at most. If anything fails, the worker
 drops all of it and restores.
 """
 
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from stream_nb.broker.flight import Flight
 from stream_nb.broker.interface import Broker, Lease, Member, Offsets, Outgoing, Transactor
 from stream_nb.events.builder import EventBuilder
 from stream_nb.records import LAST_TIME, Record
@@ -23,7 +24,7 @@ TRANSACTION_BYTES = 4 * 2**20  # of a snapshot: well within the transaction time
 
 
 class Interrupted(Exception):
-    """The lease has ended or the worker is stopping. Nothing is uncommitted."""
+    """The lease has ended or the worker is stopping. A commit in flight may still succeed."""
 
 
 @dataclass(frozen=True)
@@ -42,36 +43,62 @@ class Tools:
 
 
 class Committer:
+    """A commit that is not waited for goes on beside the caller, who must `settle` in the end."""
+
     def __init__(self, tools: Tools, lease: Lease) -> None:
         self.tools, self.lease = tools, lease
         self._state = tools.reader.state
+        self._flight: Flight | None = None
+        self._unsettled: Transaction | None = None  # the one in flight, unless that is a `write`
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether the state in memory has changes that Kafka may lack."""
+        return self._unsettled is not None
 
     @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
+    def transaction(self, *, wait: bool = True) -> Iterator[Transaction]:
+        if self._unsettled:
+            self.settle()
         transaction = Transaction(self._state, self.tools.max_dead_letter_bytes, time.time())
         # 1. Score and learn in memory, and write down what changed beside the predictions.
         yield transaction
         if records := transaction.records():
             # 2. Commit them with the offsets, fenced by the lease.
-            started = time.monotonic()
-            self._commit(records)
-            # 3. Only now does any counter move.
-            duration = time.monotonic() - started
-            self._state.confirm()
-            self.tools.monitor.committed(transaction, self._state.engine, duration)
+            self._send(records)
+            self._unsettled = transaction
+            if wait or self._is_under_quota:
+                self.settle()
 
-    def write(self, records: Iterable[Outgoing], offsets: Offsets | None = None) -> None:
+    def settle(self) -> None:
+        """Waits for the commit in flight, and raises its fault."""
+        flight, transaction = self._flight, self._unsettled
+        self._flight = self._unsettled = None
+        if flight:
+            duration = flight.commit()
+            self.tools.monitor.beat()
+            if transaction:
+                # 3. Only now does any counter move.
+                self._state.confirm()
+                self.tools.monitor.committed(transaction, self._state.engine, duration)
+
+    def write(
+        self, records: Iterable[Outgoing], offsets: Offsets | None = None, *, wait: bool = True
+    ) -> None:
         """In as many transactions as it takes, so what makes a snapshot count must come last."""
         batch: list[Outgoing] = []
         size = 0
         for record in records:
             if batch and size + len(record.value) > self.room():
-                self._commit(batch, offsets)
+                self._send(batch, offsets)
+                self.settle()
                 batch, size = [], 0
             batch.append(record)
             size += len(record.value)
         if batch:
-            self._commit(batch, offsets)
+            self._send(batch, offsets)
+        if wait or self._is_under_quota:
+            self.settle()
 
     def room(self, most: int | None = None) -> int:
         """The bytes that the next transaction may write, under the broker's quota."""
@@ -82,6 +109,8 @@ class Committer:
 
     def poll(self, timeout: float, max_records: int = 1) -> list[Record]:
         self._beat()
+        if self._flight:
+            self._flight.commit_offsets()  # before the poll, which may join a new generation
         lease, records = self.tools.member.poll(timeout, max_records)
         if lease is None or lease.serial != self.lease.serial:
             raise Interrupted
@@ -100,11 +129,16 @@ class Committer:
         """Keeps our place in the group through long work. The partitions must be paused."""
         self.poll(0)
 
-    def _commit(self, records: Sequence[Outgoing], offsets: Offsets | None = None) -> None:
+    def _send(self, records: Sequence[Outgoing], offsets: Offsets | None = None) -> None:
+        self.settle()
         self.room()
         offsets = offsets or self._state.offsets(self.lease.partitions)
-        self.tools.transactor.commit(records, offsets, self.lease)
-        self.tools.monitor.beat()
+        self._flight = Flight(self.tools.transactor, records, offsets, self.lease)
+
+    @property
+    def _is_under_quota(self) -> bool:
+        """Then the next commit's size depends on how this one fares."""
+        return self.tools.transactor.budget() is not None
 
     def _beat(self) -> None:
         self.tools.monitor.beat()

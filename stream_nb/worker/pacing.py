@@ -1,9 +1,9 @@
 """Fits a worker's transactions to the broker's quota, so that each can end before its timeout."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from stream_nb.broker.interface import Outgoing, Transactor
+from stream_nb.broker.interface import Transactor
 
 _MOST_GROWTH = 1000.0  # a tiny batch is mostly overhead, and says little of a large one
 
@@ -26,8 +26,7 @@ class Pace:
         room = self.room(transactor, int(most * self._growth) + 1, pulse)
         return min(int(room / self._growth), most)
 
-    def note(self, read: int, written: Sequence[Outgoing]) -> None:
+    def note(self, read: int, written: int) -> None:
         if read:
-            growth = sum(len(record.value) for record in written) / read
             # It falls slowly, since a batch of labels may be followed by one of predictions.
-            self._growth = min(max(growth, 0.8 * self._growth, 1.0), _MOST_GROWTH)
+            self._growth = min(max(written / read, 0.8 * self._growth, 1.0), _MOST_GROWTH)

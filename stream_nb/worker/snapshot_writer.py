@@ -1,22 +1,21 @@
 """Writes snapshots between batches, a piece at a time, while a thread encodes the next piece."""
 
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from stream_nb.state.snapshots import Due, Piece, Snapshots
+from stream_nb.worker.committer import Committer
 
-_TURN_SECONDS = 0.03  # after this long, the input has its turn again
 _TURN_BYTES = 2**20  # small pieces share a transaction
 
 
 class SnapshotWriter:
-    """`commit` writes records under the lease. `done` is told each finished snapshot's kind."""
+    """`done` is told each finished snapshot's kind."""
 
     def __init__(
-        self, snapshots: Snapshots, commit: Callable[[Piece], None], done: Callable[[str], None]
+        self, snapshots: Snapshots, committer: Committer, done: Callable[[str], None]
     ) -> None:
-        self._snapshots, self._commit, self._done = snapshots, commit, done
+        self._snapshots, self._committer, self._done = snapshots, committer, done
         self._encoder = ThreadPoolExecutor(1, "snapshots")
         self._due: Due | None = None
         self._next: Future[tuple[Piece, bool]]
@@ -25,32 +24,32 @@ class SnapshotWriter:
     def busy(self) -> bool:
         return self._due is not None
 
-    def take_turn(self) -> None:
-        due = self._due
+    def take_turn(self, batch_bytes: int = 0, *, patience: float = 0) -> None:
+        """Starts to commit what has been encoded, or will be within so many seconds."""
+        due, committer = self._due, self._committer
+        # As much as a batch writes, or the journal would outgrow a snapshot that is under way.
+        size = max(batch_bytes, _TURN_BYTES)
         if due is None:
             if (due := self._snapshots.due()) is None:
                 return
-            self._due, self._next = due, self._encoder.submit(_some, due.rest)
-            self._commit(due.head)
-        deadline = time.monotonic() + _TURN_SECONDS
-        while (left := deadline - time.monotonic()) > 0 and wait([self._next], left).done:
+            self._due, self._next = due, self._encoder.submit(_some, due.rest, size)
+            committer.write(due.head, wait=False)
+        if wait([self._next], patience).done:
             records, finished = self._next.result()
             if not finished:
-                self._next = self._encoder.submit(_some, due.rest)
-            self._commit(records)
+                self._next = self._encoder.submit(_some, due.rest, size)
+            committer.write(records, wait=finished)
             if finished:
                 self._due = None
                 self._done(due.kind)
-                return
 
 
-def _some(pieces: Iterator[Piece]) -> tuple[Piece, bool]:
+def _some(pieces: Iterator[Piece], size: int) -> tuple[Piece, bool]:
     """The next pieces, and whether they were the last."""
     records: Piece = []
-    size = 0
     for piece in pieces:
         records += piece
-        size += sum(len(record.value) for record in piece)
-        if size >= _TURN_BYTES:
+        size -= sum(len(record.value) for record in piece)
+        if size <= 0:
             return records, False
     return records, True

@@ -231,6 +231,26 @@ def test_a_topic_is_shared_only_among_its_subscribers(clients):
     assert sorted(topic for topic, _ in wide.partitions) == [both, own, own]
 
 
+def test_a_rebalance_does_not_fail_a_commit_whose_offsets_were_accepted(clients):
+    clients.create()
+    place, first = (clients.events, 0), clients.member()
+    old = join(first)
+
+    def rebalance():
+        members = first, clients.member()
+
+        def rejoined():
+            leases = [member.poll(0, 10)[0] for member in members]
+            return all(leases) and leases[0].serial != old.serial
+
+        until(rejoined)
+
+    clients.transactor().commit([Outgoing(clients.output, b"late")], {place: 1}, old, rebalance)
+    assert first.poll(0, 10)[0].serial != old.serial
+    assert first.committed([place]) == {place: 1}
+    assert values(clients.read(clients.output)) == [b"late"]
+
+
 def test_a_new_holder_of_the_id_fences_the_old_one(clients):
     clients.create()
     lease = join(clients.member())

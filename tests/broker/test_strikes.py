@@ -46,7 +46,7 @@ def test_the_nth_commit_fails_and_counts_only_if_it_had_ended(work, point):
 
 def test_a_member_evicted_in_a_commit_is_fenced_and_joins_again(work):
     def evict(point, commit):
-        if point == "written":
+        if point == "ready":
             work.cluster.evict(work.group, commit.lease)
 
     remove = work.cluster.on_commit(evict)

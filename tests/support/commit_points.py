@@ -1,7 +1,7 @@
 """Lets a test act in the middle of a commit on Apache Kafka, with either client.
 
-written     the records are in Kafka, in an open transaction
-ending      the offsets are too, and only the request to commit is left
+written     the offsets and the records are in Kafka, in an open transaction
+ending      only the request to commit is left
 """
 
 from collections.abc import Callable

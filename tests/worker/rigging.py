@@ -113,7 +113,7 @@ class Rig:
         finally:
             sign.unlink()
 
-    def _commit(self, commit, transactor, records, offsets, lease):
+    def _commit(self, commit, transactor, records, offsets, lease, accepted):
         self._cargo = self._describe(records)
         try:
             self._pass("ready")
@@ -122,7 +122,7 @@ class Rig:
             if self._without == "transactions":
                 self._send_one_topic_at_a_time(records)
                 records = []
-            commit(transactor, records, offsets, lease)
+            commit(transactor, records, offsets, lease, accepted)
             self._pass("committed")
         finally:
             self._cargo = None

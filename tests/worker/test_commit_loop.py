@@ -2,6 +2,7 @@
 
 import pytest
 
+from stream_nb.events.builder import EventBuilder
 from tests.support.engine import Stream, counts
 from tests.support.events import as_they_arrive, is_unlabelled
 from tests.support.kafka_clients import until
@@ -60,6 +61,26 @@ def test_counters_move_only_with_a_commit():
         until(lambda: worker.metric("events_total") >= len(EVENTS))
         assert worker.metric("events_total") == len(EVENTS)
         assert worker.metric("commit_failures_total") == 1
+
+
+def test_a_backlog_is_read_on_while_a_batch_commits_but_counted_only_after(monkeypatch):
+    build, built, before, seen = EventBuilder.build, [], [], []
+    monkeypatch.setattr(EventBuilder, "build", lambda *given: built.append(1) or build(*given))
+    with MemoryGroup({"events": 1}, worker={"batch_records": 25}) as group:
+        worker = group.start()
+
+        def hold(point, commit):
+            if point == "ready" and built and not before:
+                before.append(len(built))
+            elif point == "ending" and before and not seen:
+                until(lambda: len(built) > before[0])
+                seen.append(worker.metric("events_total"))
+
+        group.cluster.on_commit(hold)
+        group.send(*EVENTS)
+        group.settle()
+        assert seen == [0]
+        assert_exactly_once(group)
 
 
 def test_tombstones_are_skipped_and_counted():

@@ -145,9 +145,9 @@ def test_a_signal_cannot_deadlock_a_worker_that_is_waiting():
 
 def test_a_batch_of_labels_does_not_make_the_next_predictions_too_many():
     pace, quota = Pace(), SimpleNamespace(budget=lambda: 100_000)
-    pace.note(1000, [Outgoing("predictions", bytes(50_000))])
+    pace.note(1000, 50_000)
     assert pace.input_room(quota, 2**21, pulse=None) == 2000
-    pace.note(1000, [Outgoing("state", bytes(1000))])
+    pace.note(1000, 1000)
     assert pace.input_room(quota, 2**21, pulse=None) < 3000
     assert pace.input_room(SimpleNamespace(budget=lambda: None), 2**21, pulse=None) == 2**21
 

@@ -148,12 +148,6 @@ class ConfluentTransactor(_Producer, StepwiseTransactor):
         with translated("commit"):
             self._producer.begin_transaction()
 
-    def fill(self, records: Sequence[Outgoing], offsets: Offsets, lease: Lease) -> None:
-        # The broker may still be ending the last transaction. The client retries this request
-        # after retry.backoff.ms, but a first record's only after a fixed 20 ms.
-        self.send_offsets(offsets, lease)
-        self.send_records(records)
-
     def send_offsets(self, offsets: Offsets, lease: Lease) -> None:
         positions = [TopicPartition(*place, offset) for place, offset in offsets.items()]
         send = partial(self._producer.send_offsets_to_transaction, positions, lease.token)

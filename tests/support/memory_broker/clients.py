@@ -214,7 +214,7 @@ class MemoryTransactor(StepwiseTransactor):
         self._store, self._settings, self._strikes = store, settings, strikes
         self.quota = Quota("writes")
         self._id = transactional_id
-        self._commit = None
+        self._coming = self._commit = None
         with store.changing():
             self._epoch = store.fence(transactional_id)
 
@@ -222,19 +222,18 @@ class MemoryTransactor(StepwiseTransactor):
         return self._strikes.budget
 
     def begin(self):
-        self._commit = None
-
-    def fill(self, records, offsets, lease):
-        self._commit = Commit(self._strikes.count_commit(), self._id, records, dict(offsets), lease)
+        coming, self._coming = self._coming, None  # None where a test takes the steps itself
+        self._commit = coming and Commit(self._strikes.count_commit(), self._id, *coming)
         self._reach("ready")
-        self.send_records(records)
-        self._reach("written")
-        self.send_offsets(offsets, lease)
-        self._reach("ending")
+
+    def commit(self, records, offsets, lease, *accepted):
+        self._coming = records, dict(offsets), lease
+        super().commit(records, offsets, lease, *accepted)
 
     def send_records(self, records):
         with self._store.changing():
             self._store.append(records, self._transaction())
+        self._reach("written")
 
     def send_offsets(self, offsets, lease):
         """As on Kafka, the generation is checked here, and not again at the end."""
@@ -246,6 +245,7 @@ class MemoryTransactor(StepwiseTransactor):
             transaction.offsets |= {(group, place): at for place, at in offsets.items()}
 
     def end(self):
+        self._reach("ending")
         with self._store.changing():
             self._transaction()
             self._store.end(self._id, commit=True)

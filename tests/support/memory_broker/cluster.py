@@ -13,8 +13,8 @@ class MemoryCluster:
     """Safe in any number of threads. A commit passes these points:
 
     ready       nothing is sent
-    written     the records are in their topics, in an open transaction
-    ending      the offsets are too, and only the request to commit is left
+    written     the offsets and the records are in their topics, in an open transaction
+    ending      only the request to commit is left
     committed   the transaction has taken effect, and the caller does not know yet
     """
 
