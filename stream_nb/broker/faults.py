@@ -3,7 +3,7 @@
 import logging
 import time
 
-from stream_nb.broker.interface import ConfigRefused, OffsetGone
+from stream_nb.broker.interface import ConfigRefused, OffsetGone, TooFewBrokers
 from stream_nb.broker.quotas import Quota
 from stream_nb.broker.tuning import METADATA_AGE_MS
 from stream_nb.errors import InputError, StreamNBError, Unavailable, printable, quoted
@@ -18,6 +18,7 @@ REQUEST_TIMED_OUT = 7
 TOO_OLD = 35
 TOPIC_EXISTS = 36
 INVALID_PARTITIONS = 37
+_REPLICAS = 38
 LOGIN_REFUSED = 58
 
 HANGING = "a transaction that has not ended; if this lasts, `stream-nb check` gives the cure"
@@ -37,7 +38,7 @@ _TO_MEND = {
     31: f"access to the cluster is denied; {_ACL}",
     33: "the broker does not offer this kafka.sasl_mechanism",
     TOO_OLD: "the broker is too old, or lacks transactions; Kafka 2.5 or later is needed",
-    38: "the cluster cannot give it that many replicas; set kafka.replication_factor",
+    _REPLICAS: "the cluster cannot give it that many replicas; set kafka.replication_factor",
     40: "the broker refuses the topic's configuration; create the topic by hand",
     44: "a policy of the cluster or the topic's cleanup.policy forbids it",
     50: "the broker's transaction.max.timeout.ms is below kafka.session_timeout_ms; lower that",
@@ -65,6 +66,8 @@ def fault(doing: str, code: int | None, detail: str, said: str | None = None) ->
         return kind(f"cannot {doing}: {printable((said or detail)[:_MAX_QUOTED])}")
     reason = f"the broker says {quoted(said, _MAX_QUOTED)}" if said else "the broker refuses it"
     message = f"cannot {doing}: {_TO_MEND[code]}" + (f" ({reason})" if said else "")
+    if code == _REPLICAS:
+        return TooFewBrokers(message)
     return ConfigRefused(message, reason) if code in _CONFIG_REFUSED else InputError(message)
 
 

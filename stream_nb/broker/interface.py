@@ -21,6 +21,10 @@ class OffsetGone(StreamNBError):
     """A position lies outside what the broker holds. Nothing jumps silently."""
 
 
+class TooFewBrokers(InputError):
+    """Fewer are up than a new topic was to have replicas."""
+
+
 class ConfigRefused(InputError):
     """The cluster does not allow a topic as it was asked for."""
 

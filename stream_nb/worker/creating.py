@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Iterator, Mapping
 
-from stream_nb.broker.interface import Broker, ConfigRefused
+from stream_nb.broker.interface import Broker, ConfigRefused, TooFewBrokers
+from stream_nb.errors import Unavailable
 from stream_nb.settings.kafka import KafkaSettings
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,26 @@ def create_topic(
     partitions: int | None,
     config: Mapping[str, str],
 ) -> None:
-    replicas = _wanted_replicas(kafka, broker.replica_counts(kafka.input))
+    of_inputs = broker.replica_counts(kafka.input)
+    replicas = _wanted_replicas(kafka, of_inputs)
+    try:
+        _create(broker, topic, partitions, config, replicas)
+    except TooFewBrokers:
+        # An input's replicas show that the cluster has the brokers, so one is only down.
+        if replicas and replicas <= max(of_inputs.values(), default=0):
+            raise Unavailable(
+                f"cannot create topic {topic}: fewer than {replicas} brokers are up"
+            ) from None
+        raise
+
+
+def _create(
+    broker: Broker,
+    topic: str,
+    partitions: int | None,
+    config: Mapping[str, str],
+    replicas: int | None,
+) -> None:
     try:
         broker.create_topic(topic, partitions, config, replicas)
     except ConfigRefused as refusal:

@@ -15,7 +15,7 @@ from stream_nb.admin import cluster_check
 from stream_nb.admin.check import examine
 from stream_nb.broker.interface import Outgoing
 from stream_nb.broker.kafka_python.hanging import offsets_partition
-from stream_nb.errors import InputError
+from stream_nb.errors import InputError, Unavailable
 from stream_nb.settings import Settings
 from stream_nb.worker.creating import create_topic
 from tests.support.kafka_clients import Clients, fresh_settings, join, values
@@ -53,6 +53,13 @@ def test_the_replication_factor_reaches_the_broker(managed):
     ((level, _, text),) = cluster_check.replicas(managed.broker, kafka)
     assert level == "warning"
     assert "factor of 1, and kafka.replication_factor is 2" in text
+
+
+def test_a_topic_waits_for_as_many_brokers_as_hold_the_input(managed, monkeypatch):
+    kafka = managed.settings
+    monkeypatch.setattr(managed.broker, "replica_counts", lambda _: {kafka.input[0]: 2})
+    with pytest.raises(Unavailable, match="fewer than 2 brokers are up"):
+        create_topic(managed.broker, kafka, kafka.state_topic, 1, {})
 
 
 def test_new_topics_take_the_replication_of_the_best_replicated_input():
