@@ -93,7 +93,7 @@ class Snapshots:
 
         def pieces() -> Iterator[Piece]:
             for piece in range(len(exports)):
-                data = encoding.encode(encoding.MODEL, exports.pop(0))
+                data = saved.encoded(exports.pop(0))
                 yield from ([it] for it in chunks.cut(topic, 0, chunks.MODEL, number, data, piece))
             yield manifest
 

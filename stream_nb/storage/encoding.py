@@ -8,6 +8,8 @@ on reading, and whatever is read is checked before a kernel sees it.
 
 import struct
 import zlib
+from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -29,6 +31,8 @@ ALREADY_CONVERTED = version_1.ALREADY_CONVERTED
 
 _MAGIC = b"SNB"
 _HEADER = struct.Struct(">3scHI")
+_PREFIX, _MAP, _BINARY = struct.Struct(">BI"), 0xDF, 0xC6  # MessagePack's type and length
+_PART_BYTES = 2**20
 _MAX_BYTES = 2**34
 _LARGEST = 1e280
 _WRONG_SHAPE: tuple[type[Exception], ...] = (
@@ -38,8 +42,25 @@ _WRONG_SHAPE: tuple[type[Exception], ...] = (
 
 
 def encode(kind: bytes, value: object) -> bytes:
-    body = zstandard.compress(msgspec.msgpack.encode(value), 1)
-    return _HEADER.pack(_MAGIC, kind, FORMAT_VERSION, zlib.crc32(body)) + body
+    parts = list(_packed(value))
+    compressor = zstandard.ZstdCompressor(level=1).compressobj(sum(map(len, parts)))
+    body, checksum = [*map(compressor.compress, parts), compressor.flush()], 0
+    for part in body:
+        checksum = zlib.crc32(part, checksum)
+    return b"".join([_HEADER.pack(_MAGIC, kind, FORMAT_VERSION, checksum), *body])
+
+
+def _packed(value: object) -> Iterator[bytes | memoryview]:
+    """MessagePack in parts. Copying a large view into one piece would hold up other threads."""
+    if isinstance(value, dict):
+        yield _PREFIX.pack(_MAP, len(value))
+        for item in chain.from_iterable(value.items()):
+            yield from _packed(item)
+    elif isinstance(value, memoryview):
+        yield _PREFIX.pack(_BINARY, len(value))
+        yield from (value[at : at + _PART_BYTES] for at in range(0, len(value), _PART_BYTES))
+    else:
+        yield msgspec.msgpack.encode(value)
 
 
 def decode(kind: bytes, data: bytes, shape: type[Stored]) -> Stored:
@@ -75,6 +96,11 @@ def require(condition: object, fault: str) -> None:
 
 def to_bytes(array: Array, dtype: str) -> bytes:
     return array.astype(dtype, copy=False).tobytes()
+
+
+def as_view(array: Array, dtype: str) -> memoryview:
+    """It is stored like bytes, and saves a copy. The array must not change after this."""
+    return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
 
 
 def from_bytes(data: bytes, dtype: str, *shape: int) -> Array:

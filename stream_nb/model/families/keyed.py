@@ -35,7 +35,7 @@ from stream_nb.model.generations import Generations
 from stream_nb.model.input import spellings
 from stream_nb.model.layout import LEARN, RELEARN, Row, Work, resized
 from stream_nb.settings.model import ModelSettings
-from stream_nb.storage.encoding import Natural, from_bytes, require, to_bytes
+from stream_nb.storage.encoding import Natural, as_view, from_bytes, require
 
 _KEPT_SHARE = 0.75
 _SPARE_SHARE = 0.125  # room past the cap for emptied rows, so that they are cleared in bulk
@@ -153,12 +153,15 @@ class KeyedTable(Family):
             first = self.run(work, first, end)
             if first < end:
                 rows, cells, letters = self._head[_WANTED].tolist()
+                pruned = False
                 if rows and len(self) + rows > self.cap and pruned_for != first:
                     given = int(np.isin(work.steps["change"][:first], (LEARN, RELEARN)).sum())
                     own = {work.source: serials.get(work.source, 0) + given}
-                    self._prune(int(self.cap * _KEPT_SHARE), {**serials, **own})
+                    pruned = self._prune(int(self.cap * _KEPT_SHARE), {**serials, **own})
                     pruned_for = first
-                self._repack(rows, cells, letters)
+                totals = self._repack(rows, cells, letters)
+                if pruned:
+                    self.totals[:] = totals
 
     def decay(self, factor: float) -> None:
         for array in (
@@ -188,17 +191,16 @@ class KeyedTable(Family):
         rows, listing = self.rows.take(kept), self._listing(kept, columns)
         rows["field"], rows["size"] = numbers[rows["field"]], listing.sizes
         letters = spellings.respell(rows, self.letters.tobytes(), self.context.edition)
-        saved = SavedTable(
-            rows={column: rows[column].copy().tobytes() for column in _STORED_COLUMNS},
-            columns=to_bytes(listing.columns, "<i4"),
-            counts=to_bytes(listing.counts, "<f8"),
-            letters=letters,
-            totals=to_bytes(self.totals[np.ix_(fields, columns)], "<f8"),
-            mass=to_bytes(self.mass[np.ix_(fields, columns)], "<f8"),
-            generation=self.prunings.count,
-            prunings=list(self.prunings.marks),
-        )
-        return msgspec.structs.asdict(saved)
+        return {
+            "rows": {it: as_view(rows[it], ROW[it].str) for it in _STORED_COLUMNS},
+            "columns": as_view(listing.columns, "<i4"),
+            "counts": as_view(listing.counts, "<f8"),
+            "letters": letters,
+            "totals": as_view(self.totals[np.ix_(fields, columns)], "<f8"),
+            "mass": as_view(self.mass[np.ix_(fields, columns)], "<f8"),
+            "generation": self.prunings.count,
+            "prunings": list(self.prunings.marks),
+        }
 
     def add(self, stored: Stored, placing: Placing) -> None:
         saved, classes = parsed(stored, SavedTable), self.totals.shape[1]
@@ -215,14 +217,17 @@ class KeyedTable(Family):
         if len(rows):
             # A row that grows leaves its earlier cells behind: fewer than it has room for at last.
             cells = 4 * (len(listing.counts) + int(self.rows["size"].sum())) + 2 * len(rows)
-            self._repack(len(rows), cells, len(saved.letters), capped=False)
+            # With room to spare, or the first new token would have it repacked again.
+            spare = 1 + _SPARE_SHARE
+            self._repack(int(spare * len(rows)), cells, 2 * len(saved.letters), capped=False)
             letters = np.frombuffer(saved.letters, np.uint8)
             index, columns = self.store.index, placing.columns
             keyed_rows.add_counts(index, rows, letters, listing, columns, placing.factor)
             self.recount()
-        if placing.origin is not Origin.SAVED and (len(self) > self.cap or saved.generation):
-            # Rows are missing from the sum, and unlearning must know it.
-            self._prune(self.cap, placing.serials)
+        # If rows are missing from the sum, unlearning must know it.
+        lossy = placing.origin is not Origin.SAVED and (len(self) > self.cap or saved.generation)
+        if lossy and self._prune(self.cap, placing.serials):
+            self.totals[:] = self._repack()
 
     def describe(self, inquiry: Inquiry) -> Description:
         return described(self, inquiry)
@@ -254,26 +259,35 @@ class KeyedTable(Family):
         listed = keyed_rows.list_counts(self.store.index, rows, numbers, listing)
         return Listing(listing.sizes, listing.columns[:listed], listing.counts[:listed])
 
-    def _prune(self, kept: int, serials: Mapping[int, int]) -> None:
-        """Keeps the rows with the highest counts and, among equals, the newest."""
+    def _prune(self, kept: int, serials: Mapping[int, int]) -> bool:
+        """Keeps the rows with the highest counts and, among equals, the newest.
+
+        Returns whether it emptied any. If so, the table must be repacked for its new totals.
+        """
         self.prunings.begin(serials)
-        if len(self) > kept:
-            self.pruned_rows += len(self) - kept
-            order = np.argsort(self.rows["total"], kind="stable")
-            self.rows["total"][order[: len(order) - kept]] = 0
-            self.totals[:] = self._repack()
+        if len(self) <= kept:
+            return False
+        self.pruned_rows += len(self) - kept
+        totals, dropped = self.rows["total"].copy(), len(self.rows) - kept
+        highest = np.partition(totals, dropped - 1)[dropped - 1]
+        (lower,), (equal,) = np.nonzero(totals < highest), np.nonzero(totals == highest)
+        self.rows["total"][np.append(lower, equal[: dropped - len(lower)])] = 0
+        return True
 
     def _repack(
         self, rows: int = 0, cells: int = 0, letters: int = 0, capped: bool = True
     ) -> Array:
         """Clears out what is emptied, and makes room for so much more. Returns the rows' totals."""
         old, used = self.store.index, self.rows["total"] > 0
-        count, sizes = int(np.count_nonzero(used)), np.maximum(self.rows["size"][used], 2)
+        by_size = np.bincount(self.rows["size"] * used)
+        count = int(np.count_nonzero(used))
+        by_size[:1] -= len(used) - count
+        rooms = 2 ** np.ceil(np.log2(np.maximum(np.arange(len(by_size)), 2)))
         rows += 2 * count
         if capped:
             rows = max(min(rows, self.cap + int(self.cap * _SPARE_SHARE)), count)
-        cells += int(_GROWTH * (2 ** np.ceil(np.log2(sizes))).sum()) + 2 * (rows - count)
-        letters += 2 * int(self.rows["length"][used].sum())
+        cells += int(_GROWTH * (rooms * by_size).sum()) + 2 * (rows - count)
+        letters += 2 * int((self.rows["length"] * used).sum())
         new, totals = _empty(old.head, self.cell, rows, cells, letters), np.zeros_like(self.totals)
         keyed_rows.repack(old, new, totals)
         self.store = self.store._replace(index=new)

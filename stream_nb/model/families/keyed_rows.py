@@ -79,6 +79,8 @@ def repack(old: Index, new: Index, totals: Array) -> None:
     """Copies the rows that have a total, without empty cells. Sums their counts by field."""
     for number in range(old.head[0].rows):
         row = old.rows[number]
+        if number + 2 * _AHEAD < len(old.rows):
+            prefetch(new.slots, _home(new, old.rows[number + 2 * _AHEAD].key))
         if row.total > 0:
             copy = new.rows[_new_row(new, row, row.field, old.letters, row.spelled_at)]
             copy.born, size, room = row.born, 0, 2

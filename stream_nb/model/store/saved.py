@@ -59,7 +59,11 @@ class SavedModel(msgspec.Struct):
 
 
 def dumps(model: Model) -> bytes:
-    return encoding.encode(encoding.MODEL, export(model))
+    return encoded(export(model))
+
+
+def encoded(saved: SavedModel) -> bytes:
+    return encoding.encode(encoding.MODEL, msgspec.structs.asdict(saved))
 
 
 def parse(data: bytes) -> SavedModel:
