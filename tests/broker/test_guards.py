@@ -10,7 +10,7 @@ from kafka import OffsetAndMetadata, TopicPartition
 
 from stream_nb.broker import tuning
 from stream_nb.broker.interface import Outgoing
-from stream_nb.errors import Unavailable
+from stream_nb.errors import InputError, Unavailable
 from tests.support.kafka_clients import Clients, fresh_settings, join, until, values
 
 
@@ -103,6 +103,14 @@ def test_a_batch_too_large_for_the_topic_is_split_and_still_commits(clients, mem
     payloads = [b"%500d" % number for number in range(40)]
     clients.transactor().commit([Outgoing(topic, value) for value in payloads], {place: 1}, lease)
     assert values(clients.read(topic)) == payloads
+
+
+@pytest.mark.parametrize("place", [1, 17, 39])
+def test_a_record_that_fails_in_a_split_batch_is_reported(clients, place):
+    clients.create(clients.output, config={"max.message.bytes": "3000"})
+    payloads = [bytes(4000 if number == place else 500) for number in range(40)]
+    with pytest.raises(InputError, match=r"max\.message\.bytes"):
+        clients.send(clients.output, payloads)
 
 
 def test_offsets_are_never_answered_from_a_request_that_was_given_up(own_kafka, monkeypatch):

@@ -10,11 +10,11 @@ from typing import Any
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
 from kafka import errors as kafka_errors
 from kafka.partitioner.default import murmur2
-from msgspec.structs import astuple
 
 from stream_nb.broker import tuning
 from stream_nb.broker.faults import fault
 from stream_nb.broker.interface import Lease, Offsets, Outgoing
+from stream_nb.broker.kafka_python.appending import Futures, append_batch
 from stream_nb.broker.kafka_python.connection import code_of, open_client, translated
 from stream_nb.broker.quotas import Quota
 from stream_nb.broker.transaction import StepwiseTransactor
@@ -58,9 +58,9 @@ class _Producer:
 
     def _deliver(self, records: Sequence[Outgoing]) -> None:
         """Does send()'s checks once for each partition. Made for each record, they are slow."""
-        append = self._producer._accumulator.append
+        accumulator = self._producer._accumulator
         limit = self._producer.config["max_request_size"]
-        futures: list[tuple[str, Any]] = []
+        futures: Futures = []
         size = 0
         for place, batch in self._by_partition(records).items():
             try:
@@ -69,13 +69,12 @@ class _Producer:
             except Exception as error:
                 self._confirm(futures)  # An earlier record's failure is the better explanation.
                 raise _write_fault(place.topic, error) from error
-            for topic, value, key, headers, _ in map(astuple, batch):
-                if len(value) > limit:
-                    raise _write_fault(topic, kafka_errors.MessageSizeTooLargeError())
-                # This client cannot write a header whose value is null.
-                listed = [(name, text or b"") for name, text in headers] if headers else []
-                futures.append((topic, append(place, None, key, value, listed)[0]))
-                size += len(value)
+            sizes, end = [len(record.value) for record in batch], 0
+            if max(sizes) > limit:
+                raise _write_fault(place.topic, kafka_errors.MessageSizeTooLargeError())
+            while (start := end) < len(batch):
+                end = append_batch(accumulator, place, batch, start, futures)
+                size += sum(sizes[start:end])
                 if size > _PART_BYTES:
                     self._confirm(futures)
                     futures, size = [], 0
@@ -100,7 +99,7 @@ class _Producer:
             batches[topic, number].append(record)
         return {TopicPartition(*place): batch for place, batch in batches.items()}
 
-    def _confirm(self, futures: list[tuple[str, Any]]) -> None:
+    def _confirm(self, futures: Futures) -> None:
         """Neither flush() nor a commit fails for a batch that was lost. Only its futures tell."""
         started = time.monotonic()
         accumulator = self._producer._accumulator
