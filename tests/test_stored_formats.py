@@ -11,12 +11,13 @@ import pytest
 
 from stream_nb import modelfile
 from stream_nb.broker.interface import Outgoing
+from stream_nb.engine.ledger.blocks import BLOCK_ROWS
 from stream_nb.errors import StateError
 from stream_nb.settings.loading import validate_settings
 from stream_nb.storage import encoding
 from tests.support.data import ROOT
 from tests.support.engine import Stream, counts
-from tests.support.events import as_they_arrive
+from tests.support.events import as_they_arrive, labelled
 from tests.support.state import JournalWriter
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -92,6 +93,14 @@ def _events():
         yield event | {"time": 1.7e9 + 60 * number}
 
 
+def _burst(seed):
+    """Enough new events at once to be stored by column. Every other one waits for its label."""
+    for number, event in enumerate(labelled(BLOCK_ROWS + 6, seed)):
+        if number % 2:
+            del event["label"]
+        yield event | {"time": 1.7e9 + 900 * seed}
+
+
 def _window_and_offsets(state):
     offsets = {topic: it.offset for (topic, _), it in state.positions.items()}
     return [len(state.engine.windows[0]["default"].outcomes()), offsets]
@@ -103,8 +112,15 @@ def _write(folder):
     writer.found()
     for start in (0, 15, 30):
         writer.commit(events[start : start + 15])
+        if start:
+            writer.commit(_burst(start // 15))
         if start == 15:
             writer.snapshot()
+    later = [
+        {"id": f"e{seed}-{number}", "time": 1.7e9 + 2700} | verdict
+        for seed in (1, 2)
+        for number, verdict in ((0, {"retract": True}), (BLOCK_ROWS + 1, {"label": "billing"}))
+    ] + events[45:]
     engine, kafka = writer.reader.state.engine, writer.settings.kafka
     stream, ledger = Stream(engine.model), engine.ledgers[0]
     stream.engine = engine
@@ -120,9 +136,9 @@ def _write(folder):
         "counts": held(stream.model),
         "remembered": [it.id for it in ledger],
         "ledger": _window_and_offsets(writer.reader.state),
-        "events": events[45:],
-        "from_file": answers(Stream(modelfile.load(folder / "model.snb")), events[45:]),
-        "from_state": answers(stream, events[45:]),
+        "events": later,
+        "from_file": answers(Stream(modelfile.load(folder / "model.snb")), later),
+        "from_state": answers(stream, later),
     }
     (folder / "state.json").write_text(json.dumps(state))
     (folder / "expected.json").write_text(json.dumps(expected))
