@@ -11,6 +11,7 @@ from stream_nb.broker.ranges import read_between
 from stream_nb.errors import quoted
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event, Kind
+from stream_nb.events.inputs import input_of, schema_of, section_of
 from stream_nb.model.input.features import unpack
 from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
@@ -77,18 +78,19 @@ def _contents(settings: Settings, builder: EventBuilder, events: list[Event]) ->
     seen = _listed(fields)
     inline = sum(event.label is not None for event in whole)
     alone = sum(event.label is not None for event in events) - inline
-    id_field, label_field = quoted(settings.events.id), quoted(settings.events.label)
 
     if inline or alone:
         yield Finding("ok", "labels", f"{inline:,} inside events, and {alone:,} sent by id")
     else:
-        cure = "name their field in events.label, or add their topic to kafka.input"
-        text = f"no record has a {label_field}, so nothing is learned; {cure}"
+        field, setting = _looked_for(settings, events, "label")
+        cure = f"name their field in {setting}, or add their topic to kafka.input"
+        text = f"no record has a {field}, so nothing is learned; {cure}"
         found = Counter(name for event in events for name in builder.fields(event.record))
         yield Finding("warning", "labels", f"{text}. Fields: {_listed(found)}")
     if whole and inline < len(whole) and all(event.id is None for event in whole):
-        cure = "name its field in events.id, or set events.id_from_key = true"
-        text = f"no event has an {id_field}, so no later label can join it; {cure}"
+        field, setting = _looked_for(settings, whole, "id")
+        cure = f"name its field in {setting}, or set events.id_from_key = true"
+        text = f"no event has an {field}, so no later label can join it; {cure}"
         yield Finding("fault" if alone else "warning", "ids", text)
     if not whole:
         cure = "if the events are on another topic, add it to kafka.input"
@@ -100,6 +102,14 @@ def _contents(settings: Settings, builder: EventBuilder, events: list[Event]) ->
         yield Finding("warning", "features", text)
     else:
         yield Finding("ok", "features", seen)
+
+
+def _looked_for(settings: Settings, events: list[Event], key: str) -> tuple[str, str]:
+    """The fields that these events' inputs read for `key`, and the settings that name them."""
+    inputs = {input_of(event.record) for event in events}
+    fields = {quoted(getattr(schema_of(settings, it), key)) for it in inputs}
+    paths = {f"{section_of(settings, it)}.{key}" for it in inputs}
+    return " or ".join(sorted(fields)), " or ".join(sorted(paths))
 
 
 def _listed(names: Counter[str]) -> str:

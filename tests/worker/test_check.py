@@ -95,6 +95,10 @@ def test_fields_under_other_names_are_pointed_out(group):
     assert 'no event has "text"' in found.warning
     assert r'"verdict", "\x1b[2J"' in found.warning
     assert check(group, "events.label=verdict", "events.id=uid").warning == ""
+    own = f"inputs.{group.kafka.input[0]}"
+    warning = check(group, f"{own}.label=ruling", f"{own}.id=key").warning
+    assert f'no record has a "ruling", so nothing is learned; name their field in {own}.' in warning
+    assert f'has an "key", so no later label can join it; name its field in {own}.id' in warning
 
 
 @pytest.mark.parametrize(
@@ -118,6 +122,14 @@ def test_settings_that_the_state_would_refuse_are_a_fault(group):
     assert "model suits these settings" in check(group, "features.text.tokenizer=words").ok
     assert "features.text.tokenizer" in check(group, "features.text.type=text", status=2).fault
     assert worker.metric("rebalances_total") == 0
+
+
+def test_a_move_to_an_input_with_fewer_partitions_is_a_fault(group):
+    send(group, (EVENT, b"m1", 1))
+    group.start().wait_metric("predictions_total", 1)
+    smaller = f"{group.kafka.group}-smaller"
+    group.broker.create_topic(smaller, 1, {})
+    assert f"but {smaller} has only 1" in check(group, f"kafka.input={smaller}", status=2).fault
 
 
 class EmptyRegistry(BaseHTTPRequestHandler):
