@@ -1,5 +1,6 @@
 """Errors, sorted by whose fault they are. Each message gives the fact, the cause and the cure."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -36,8 +37,14 @@ def quoted(text: str, limit: int = 60) -> str:
 
 
 def toml_key(name: str) -> str:
-    """A user's name as part of a setting's path, ready to paste."""
-    return name if re.fullmatch(r"[\w-]{1,255}", name, re.ASCII) else quoted(name, 255)
+    r"""A user's name as part of a setting's path, ready to paste.
+
+    >>> print(toml_key("size"), toml_key("größe"), toml_key('size, in "'))
+    size "größe" "size, in \""
+    """
+    if re.fullmatch(r"[\w-]{1,255}", name, re.ASCII):
+        return name
+    return quoted(json.dumps(name, ensure_ascii=False)[1:-1], 255)
 
 
 def printable(text: str) -> str:

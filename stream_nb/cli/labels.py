@@ -26,7 +26,6 @@ DryRun = Annotated[
 ]
 
 _MAX_ORDER_CHARACTERS = 200_000
-_LEAST_EPOCH = 1e8  # 1973. A smaller number is a year, or a duration that lacks its unit.
 
 
 @command.command()
@@ -125,7 +124,7 @@ def _give(
 
 
 def _moment(flag: str, text: str | None) -> float | None:
-    from stream_nb.events.time import is_compact_date, to_epoch
+    from stream_nb.events.time import LEAST_EPOCH, is_compact_date, to_epoch
     from stream_nb.settings.base import seconds
 
     if text is None:
@@ -134,7 +133,7 @@ def _moment(flag: str, text: str | None) -> float | None:
         return time.time() - seconds(text)
     moment = to_epoch(text)
     is_number = text.replace(".", "", 1).isdigit()
-    misread = is_number and ((moment or 0) < _LEAST_EPOCH or is_compact_date(text))
+    misread = is_number and ((moment or 0) < LEAST_EPOCH or is_compact_date(text))
     if moment is None or misread or not abs(moment) < 1e11:
         expected = "a time such as 2025-01-31T12:00:00Z, or a duration such as 2h"
         raise InputError(f"{flag} {quoted(text)}: expected {expected}")

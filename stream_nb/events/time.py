@@ -9,6 +9,7 @@ from typing import Any
 from stream_nb.settings.events import TimeUnit
 
 DAY = 86400
+LEAST_EPOCH = 1e8  # 1973. Where a number may be a time or a duration, a smaller one is no time.
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECONDS = {"seconds": 1, "days": DAY}

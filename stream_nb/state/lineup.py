@@ -2,13 +2,12 @@
 
 import json
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.models import Models, Numbering
-from stream_nb.errors import StateError, printable
+from stream_nb.errors import StateError, printable, toml_key
 from stream_nb.model.forgetting import Clock
 from stream_nb.model.model import Model
 from stream_nb.model.store import meaning, saved
@@ -127,7 +126,7 @@ def _as_new_model(change: ChangedMeaning, wanted: Settings, settings: Settings) 
             continue
         field, _, option = setting.removeprefix("features.").rpartition(".")
         declared = wanted.features.get(field, wanted.features.get("*"))
-        key = field if re.fullmatch(r"[\w-]+", field, re.ASCII) else json.dumps(field)
+        key = toml_key(field)
         if declared is None:
             tables[f"features.{key}"] = {"type": UNDECLARED}
         else:

@@ -8,7 +8,7 @@ from stream_nb.engine.ledger.timeline import Limits, Timekeeper, Timeline
 from stream_nb.errors import BadEvent, InputError, listed, printable, quoted
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event
-from stream_nb.events.time import to_epoch
+from stream_nb.events.time import LEAST_EPOCH, to_epoch
 from stream_nb.model.input.features import spelled
 from stream_nb.records import Record
 from stream_nb.settings import Settings
@@ -16,7 +16,6 @@ from stream_nb.settings.base import seconds
 from stream_nb.sources.cells import AmbiguousCell
 from stream_nb.sources.times import Times
 
-_EPOCH_FROM = 1e8  # as a delay, over three years; as a time, 1973
 _PATIENCE = 10_000  # labels in a row that may lack a time or the column, at the start of a log
 
 
@@ -91,7 +90,7 @@ class Delays:
             moment = self._times.read(text)
         except AmbiguousCell as doubt:
             raise InputError(f"{printable(event.record.place)}: {doubt}") from None
-        if isinstance(moment, float | int) and 0 <= moment < _EPOCH_FROM:
+        if isinstance(moment, float | int) and 0 <= moment < LEAST_EPOCH:
             return moment
         time = _epoch(moment)
         wait = _duration(text) if time is None else max(time - self.now, 0)
@@ -114,4 +113,4 @@ def _duration(text: str) -> float | None:
 def _epoch(moment: datetime | float | None) -> float | None:
     if isinstance(moment, datetime):
         return to_epoch(moment.isoformat())
-    return None if moment is None or moment < _EPOCH_FROM else to_epoch(moment)
+    return None if moment is None or moment < LEAST_EPOCH else to_epoch(moment)
