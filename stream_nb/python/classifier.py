@@ -20,21 +20,16 @@ from stream_nb.model.input.features import spelled
 from stream_nb.model.inspect import explanation
 from stream_nb.model.inspect.unlearning import objection
 from stream_nb.model.model import Model, Scores
-from stream_nb.model.steps import UNJUDGED, Steps
 from stream_nb.model.store import saved
 from stream_nb.python import cautions, natives
 from stream_nb.python.parameters import as_parameters, as_settings
+from stream_nb.python.step_queue import BATCH_BYTES, StepQueue
 from stream_nb.python.tables import Table, in_row
 from stream_nb.python.times import Timeline, epoch
 from stream_nb.settings.model import overlaid
 
 Example = Mapping[Any, Any] | str
 Time = float | datetime | None
-
-# A run of the model has a fixed cost, so updates wait for the next read, or for this many bytes.
-_QUEUED_BYTES = 2**16
-
-
 _Update = tuple[bytes, Any, float | None, float]  # features, label, time and weight
 
 
@@ -275,8 +270,9 @@ class NaiveBayes(base.MiniBatchClassifier):
         return loaded
 
     def __getstate__(self) -> dict[str, Any]:
-        model = saved.dumps(self._current())
-        return vars(self) | {"_model": model}
+        state = vars(self) | {"_model": saved.dumps(self._current())}
+        del state["_queue"]  # empty by now, and made anew on loading
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -292,9 +288,7 @@ class NaiveBayes(base.MiniBatchClassifier):
 
     def _adopt(self, model: Model) -> None:
         self._model = model
-        self._queue: Steps | None = None
-        self._weights: dict[int, float] = {}  # of the queued steps whose weight is not 1
-        self._queued = 0
+        self._queue = StepQueue()
         for name, label in model.typed_labels.items():
             self._bind(name, label)
 
@@ -339,38 +333,17 @@ class NaiveBayes(base.MiniBatchClassifier):
                 continue
             if today == name:
                 self._bind(name, label)
-            steps = self._steps()
-            if weight != 1:
-                self._weights[len(steps)] = weight
-            judged = len(steps) if fair else UNJUDGED
-            steps.learn(features, classes.add(today), self._timeline.believe(time), judged, fair)
-            self._queued += len(features)
-            if self._queued > _QUEUED_BYTES or len(steps) >= 1000:
-                self._run()
-
-    def _steps(self) -> Steps:
-        if self._queue is None:
-            self._queue = self._model.steps()
-        return self._queue
-
-    def _run(self, explain: bool = False) -> Scores:
-        steps, self._queue, self._queued = self._steps(), None, 0
-        uneven, self._weights = self._weights, {}
-        weights = [uneven.get(step, 1.0) for step in range(len(steps))] if uneven else None
-        return self._model.apply(steps, explain=explain, weights=weights)
+            column, believed = classes.add(today), self._timeline.believe(time)
+            self._queue.learn(self._model, features, column, believed, weight, fair)
 
     def _current(self) -> Model:
-        if self._queue is not None:
-            self._run()
+        self._queue.flush(self._model)
         return self._model
 
     def _score(self, x: Example, t: Time, explain: bool = False) -> Scores:
-        """The example's scores are the last step's. When explained, it is the only step."""
         features, time = self._packed(x), epoch(t)
-        if explain:
-            self._current()
-        self._steps().score(features, self._timeline.last if time is None else time)
-        scores = self._run(explain)
+        time = self._timeline.last if time is None else time
+        scores = self._queue.score(self._model, features, time, explain)
         if scores.work.steps["first_value"][-1] == len(scores.work.values):
             self._warn_of_unknown([features])
         return scores
@@ -393,7 +366,7 @@ class NaiveBayes(base.MiniBatchClassifier):
             with in_row(number):
                 batch.append(self._packed(x))
             size += len(batch[-1])
-            if size > _QUEUED_BYTES or number == len(rows) - 1:
+            if size > BATCH_BYTES or number == len(rows) - 1:
                 scores = model.score(batch, [self._timeline.last] * len(batch))
                 parts.append(scores.verdicts.probabilities[:, columns])
                 known = known or len(scores.work.values) > 0
