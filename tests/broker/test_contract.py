@@ -226,7 +226,16 @@ def test_each_topic_is_cut_into_ranges_in_one_order_of_the_members(clients):
 def test_a_topic_is_shared_only_among_its_subscribers(clients):
     both, own = clients.events, f"{clients.events}-own"
     clients.create(both, own, partitions=2)
-    narrow, wide = settled([clients.member(both), clients.member(both, own)])
+    leader = clients.member(both)
+    join(leader)
+    members = [leader, clients.member(both, own)]
+
+    def all_assigned():
+        # A leader that has not heard of a topic assigns without it, and then assigns again.
+        leases = settled(members)
+        return leases if sum(len(it.partitions) for it in leases) == 4 else None
+
+    narrow, wide = until(all_assigned)
     assert [topic for topic, _ in narrow.partitions] == [both]
     assert sorted(topic for topic, _ in wide.partitions) == [both, own, own]
 
