@@ -12,14 +12,14 @@ from contextlib import closing
 from functools import partial
 
 from benchmarks.harness import Bench, chunks, ratios, spread, timed
+from stream_nb.changelog import journal
+from stream_nb.changelog.progress import Progress
 from stream_nb.engine.engine import Engine
 from stream_nb.events.builder import EventBuilder
 from stream_nb.model.model import Model
 from stream_nb.records import Record
 from stream_nb.settings import Settings
 from stream_nb.settings.kafka import KafkaSettings
-from stream_nb.state import journal
-from stream_nb.state.progress import Progress
 from stream_nb.storage import encoding
 from tests.support.kafka import LocalKafka
 from tests.support.workers import Group, WorkerProcess

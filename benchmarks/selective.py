@@ -11,9 +11,9 @@ from stream_nb.backtest.protocol.options import Protocol, parse_protocol
 from stream_nb.backtest.replay import Listeners, replay
 from stream_nb.backtest.summary import Summary
 from stream_nb.engine.engine import Engine
+from stream_nb.metrics.outcomes import Outcomes, joined
+from stream_nb.metrics.tally import Tally
 from stream_nb.model.model import Model
-from stream_nb.scoring.outcomes import Outcomes, joined
-from stream_nb.scoring.tally import Tally
 from stream_nb.settings.loading import validate_settings
 
 WARM_UP = 500

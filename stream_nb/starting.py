@@ -10,8 +10,8 @@ from stream_nb.engine.engine import Engine
 from stream_nb.engine.models import Models, Numbering, Start
 from stream_nb.errors import InputError, StateError, listed
 from stream_nb.model.model import Model
-from stream_nb.model.store import meaning, saved
-from stream_nb.model.store.meaning import ChangedMeaning
+from stream_nb.model.store import fingerprint, saved
+from stream_nb.model.store.fingerprint import ChangedMeaning
 from stream_nb.model.store.warm_start import Example, warm_start
 from stream_nb.settings import Settings
 from stream_nb.settings.named_models import DEFAULT
@@ -50,7 +50,7 @@ def start_model(
                 parts.relearned_labels,
             )
     # Another model of this name may have left receipts, under other settings.
-    key = f"{name}:{meaning.digest(own)[:4]}"
+    key = f"{name}:{fingerprint.digest(own)[:4]}"
     while key in models:
         key += "'"
     models.add(key, name, model, start)
@@ -71,6 +71,6 @@ def _from_file(name: str, file: Path, settings: Settings) -> Model:
 def start_after(models: Models, parent: str, settings: Settings) -> Start:
     """A warm model lacks what its parent lacks. Another half-life takes the group's ticks."""
     start = models.starts[parent]
-    if meaning.same_half_life(models[parent].settings, settings):
+    if fingerprint.same_half_life(models[parent].settings, settings):
         return start
     return Start(Numbering(start.shared.serials), Numbering(start.own.serials))

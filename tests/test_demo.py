@@ -18,8 +18,6 @@ from rich.console import Console
 from rich.live import Live
 from typer.testing import CliRunner
 
-from stream_nb.broker import connect
-from stream_nb.broker.embedded import embedded_broker
 from stream_nb.cli import build_app
 from stream_nb.demo import streams
 from stream_nb.demo.demo import Demo
@@ -38,9 +36,11 @@ from stream_nb.engine.engine import Engine
 from stream_nb.engine.warming import warm_up
 from stream_nb.errors import InputError
 from stream_nb.events.builder import EventBuilder
+from stream_nb.kafka import connect
+from stream_nb.kafka.embedded import embedded_broker
+from stream_nb.metrics.tally import Tally
 from stream_nb.model.model import Model
 from stream_nb.records import Record
-from stream_nb.scoring.tally import Tally
 from stream_nb.settings.loading import load_settings
 from tests.support.cli import COMMAND
 

@@ -139,7 +139,7 @@ def test_export_saves_the_model_of_the_configured_group(run, lecture, tmp_path, 
     """Reading a group's state is tested on Kafka, with the worker."""
     groups = {"mail": modelfile.load(lecture)}
     monkeypatch.setattr(
-        "stream_nb.admin.export.export_model", lambda settings: groups[settings.kafka.group]
+        "stream_nb.cli.admin.export.export_model", lambda settings: groups[settings.kafka.group]
     )
     run("export", tmp_path / "live.snb", "--set", "kafka.group=mail")
     assert (tmp_path / "live.snb").read_bytes() == saved.dumps(groups["mail"])

@@ -10,9 +10,9 @@ import json
 import pytest
 
 from stream_nb import modelfile
-from stream_nb.broker.interface import Outgoing
 from stream_nb.engine.ledger.blocks import BLOCK_ROWS
 from stream_nb.errors import StateError
+from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings.loading import validate_settings
 from stream_nb.storage import encoding
 from tests.support.data import ROOT

@@ -12,9 +12,9 @@ from stream_nb.compiled import Array
 from stream_nb.engine.engine import Result
 from stream_nb.engine.join.spans import Spans
 from stream_nb.engine.ledger.entry import Receipts
+from stream_nb.metrics.outcomes import Outcomes, Revisions
 from stream_nb.model.classes import Classes
 from stream_nb.model.layout import LEARN, resized
-from stream_nb.scoring.outcomes import Outcomes, Revisions
 
 NAMES = ("majority", "last_label")
 

@@ -10,8 +10,8 @@ from stream_nb.engine.engine import Result
 from stream_nb.engine.join.mishaps import EVENTS_PUSHED_OUT, advice
 from stream_nb.errors import listed, quoted
 from stream_nb.events.event import Event
+from stream_nb.metrics.selection import MistakeWatch
 from stream_nb.model.layout import resized
-from stream_nb.scoring.selection import MistakeWatch
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.settings.model import REST

@@ -15,7 +15,7 @@ from stream_nb.backtest.summary import (
     ThresholdAdvice,
 )
 from stream_nb.errors import printable
-from stream_nb.scoring.estimates import Estimate
+from stream_nb.metrics.estimates import Estimate
 
 BASELINE_TITLES = {"majority": "majority class", "last_label": "repeat last label"}
 

@@ -5,7 +5,7 @@ import numpy as np
 from stream_nb.backtest.summary import ActionEstimates, ClassEstimates, Estimates
 from stream_nb.engine.engine import Result
 from stream_nb.engine.sampling import Sampling
-from stream_nb.scoring.estimates import (
+from stream_nb.metrics.estimates import (
     ACCURACY,
     ACTION_PRECISION,
     PRECISION,
@@ -13,8 +13,8 @@ from stream_nb.scoring.estimates import (
     Sample,
     Samples,
 )
-from stream_nb.scoring.outcomes import Revisions
-from stream_nb.scoring.tally import ratio
+from stream_nb.metrics.outcomes import Revisions
+from stream_nb.metrics.tally import ratio
 
 
 class Estimator:

@@ -26,8 +26,8 @@ from stream_nb.engine.sampling import Sampling
 from stream_nb.errors import InputError, listed, printable, quoted
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event
+from stream_nb.metrics.tally import ratio
 from stream_nb.records import Record, Rejection
-from stream_nb.scoring.tally import ratio
 from stream_nb.sources.batch import BATCH_RECORDS
 
 Progress = Callable[[int, float | None], None]  # events so far, and the share done

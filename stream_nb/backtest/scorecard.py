@@ -10,10 +10,10 @@ from stream_nb.backtest.summary import ActionFigures, Baseline, DriftMark, class
 from stream_nb.backtest.thresholds import Thresholds
 from stream_nb.engine.engine import Result
 from stream_nb.engine.judging import Run
-from stream_nb.scoring.drift import DriftDetector
-from stream_nb.scoring.estimates import ACTION_PRECISION, Sample, Samples
-from stream_nb.scoring.expectations import Expectations
-from stream_nb.scoring.tally import Tally, ratio
+from stream_nb.metrics.drift import DriftDetector
+from stream_nb.metrics.estimates import ACTION_PRECISION, Sample, Samples
+from stream_nb.metrics.expectations import Expectations
+from stream_nb.metrics.tally import Tally, ratio
 from stream_nb.settings.decision import DecisionSettings
 
 

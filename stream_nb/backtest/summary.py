@@ -6,8 +6,8 @@ describe the holdout alone.
 
 from dataclasses import dataclass
 
-from stream_nb.scoring.estimates import Estimate
-from stream_nb.scoring.tally import Tally
+from stream_nb.metrics.estimates import Estimate
+from stream_nb.metrics.tally import Tally
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import numpy as np
 from stream_nb.backtest.summary import ClassThreshold, ThresholdAdvice
 from stream_nb.compiled import Array
 from stream_nb.engine.predictions import Predictions
-from stream_nb.scoring.estimates import Estimate, Z
-from stream_nb.scoring.outcomes import Outcomes, Revisions
-from stream_nb.scoring.tally import ratio
+from stream_nb.metrics.estimates import Estimate, Z
+from stream_nb.metrics.outcomes import Outcomes, Revisions
+from stream_nb.metrics.tally import ratio
 
 # Round numbers that can be typed into a config, ever closer towards 1.
 _TRIED = np.array(

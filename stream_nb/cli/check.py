@@ -25,7 +25,7 @@ def command(
     import textwrap
     from collections import Counter
 
-    from stream_nb.admin.check import examine
+    from stream_nb.cli.admin.check import examine
     from stream_nb.errors import printable
     from stream_nb.modelfile import configured_model
 

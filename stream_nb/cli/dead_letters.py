@@ -14,7 +14,7 @@ from stream_nb.cli.common.options import Assignments, Config
 from stream_nb.errors import InputError, Unavailable, printable, quoted
 
 if TYPE_CHECKING:
-    from stream_nb.admin.resending import Letter
+    from stream_nb.cli.admin.resending import Letter
 
 command = typer.Typer(
     help="List the records that workers rejected, or send them back.",
@@ -41,8 +41,8 @@ def list_letters(
     assignments: Assignments = None,
 ) -> None:
     """List the dead letters that have not been sent back, with their reasons."""
-    from stream_nb.admin.resending import Letters
-    from stream_nb.broker import connect
+    from stream_nb.cli.admin.resending import Letters
+    from stream_nb.kafka import connect
     from stream_nb.settings.loading import load_settings
 
     kafka = load_settings(config, assignments or ()).kafka
@@ -57,8 +57,8 @@ def list_letters(
 @command.command()
 def resend(reasons: Reasons = None, config: Config = None, assignments: Assignments = None) -> None:
     """Send dead letters back to where they came from, as they were, and each only once."""
-    from stream_nb.admin.resending import Letters
-    from stream_nb.broker import connect
+    from stream_nb.cli.admin.resending import Letters
+    from stream_nb.kafka import connect
     from stream_nb.settings.loading import load_settings
 
     kafka = load_settings(config, assignments or ()).kafka

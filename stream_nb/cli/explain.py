@@ -24,8 +24,8 @@ def command(
     assignments: Assignments = None,
 ) -> None:
     """Show what was served for an id, the reasons, and its labels. Changes nothing."""
-    from stream_nb.admin.explaining import account_of
-    from stream_nb.broker import connect
+    from stream_nb.cli.admin.explaining import account_of
+    from stream_nb.kafka import connect
     from stream_nb.settings.loading import load_settings
 
     settings = load_settings(config, assignments or ())

@@ -27,10 +27,10 @@ def command(
     from itertools import chain
 
     from stream_nb.backtest.display import plural
-    from stream_nb.broker import connect
     from stream_nb.cli.common.progress import progress_bar
     from stream_nb.errors import InputError, printable, quoted
     from stream_nb.events.builder import EventBuilder
+    from stream_nb.kafka import connect
     from stream_nb.settings.loading import load_settings
     from stream_nb.sources import open_log
     from stream_nb.sources.feeding import as_the_worker_reads, feed, misdirected

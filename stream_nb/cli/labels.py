@@ -114,8 +114,8 @@ def erase(
 def _give(
     order: "Undo | Erase", dry_run: bool, config: Path | None, assignments: list[str] | None
 ) -> "Report":
-    from stream_nb.admin import repairs
-    from stream_nb.broker import connect
+    from stream_nb.cli.admin import repairs
+    from stream_nb.kafka import connect
     from stream_nb.settings.loading import load_settings
 
     settings = load_settings(config, assignments or ())

@@ -85,7 +85,7 @@ def export(
 ) -> None:
     """Save the model that a group has committed to Kafka. Its workers may keep running."""
     from stream_nb import modelfile
-    from stream_nb.admin.export import export_model
+    from stream_nb.cli.admin.export import export_model
     from stream_nb.settings.loading import load_settings
 
     modelfile.check_replaceable(output)

@@ -11,7 +11,6 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 
 from stream_nb import compiled
-from stream_nb.broker.interface import OffsetGone, Reader
 from stream_nb.demo.display import Display, Scene
 from stream_nb.demo.feeder import Feeder
 from stream_nb.demo.figures import Figures, handled
@@ -21,6 +20,7 @@ from stream_nb.demo.summary import summary, traces
 from stream_nb.demo.venue import Venue, open_venue
 from stream_nb.engine.warming import warm_up
 from stream_nb.errors import InputError, StateError, StreamNBError, Unavailable
+from stream_nb.kafka.interface import OffsetGone, Reader
 from stream_nb.settings import Settings
 from stream_nb.worker import topics
 from stream_nb.worker.monitoring.monitor import Monitor

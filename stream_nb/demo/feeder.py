@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from stream_nb.broker import connect
 from stream_nb.demo.mixing import Item, mix
 from stream_nb.demo.streams import Stream
+from stream_nb.kafka import connect
 from stream_nb.records import Record
 from stream_nb.settings import Settings
 from stream_nb.sources.batch import batched

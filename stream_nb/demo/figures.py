@@ -6,9 +6,9 @@ from itertools import islice
 
 import msgspec
 
+from stream_nb.metrics.estimates import ACCURACY, ACTION_PRECISION, Estimate
+from stream_nb.metrics.tally import Tally
 from stream_nb.records import Record
-from stream_nb.scoring.estimates import ACCURACY, ACTION_PRECISION, Estimate
-from stream_nb.scoring.tally import Tally
 from stream_nb.worker.monitoring.monitor import Monitor
 
 _KEPT = 400  # more than a screen shows

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from stream_nb.broker.interface import Outgoing, Sender
 from stream_nb.demo.figures import Prediction
+from stream_nb.kafka.interface import Outgoing, Sender
 from stream_nb.records import Record
 from stream_nb.settings import Settings
 

@@ -10,7 +10,7 @@ from stream_nb.demo.reviewer import Reviewer
 from stream_nb.demo.streams import Stream
 from stream_nb.demo.venue import Venue
 from stream_nb.errors import printable
-from stream_nb.scoring.tally import ClassTally, Tally, ratio
+from stream_nb.metrics.tally import ClassTally, Tally, ratio
 
 _CLASSES_SHOWN = 20
 _EMBEDDED = (

@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from stream_nb.broker import connect
-from stream_nb.broker.embedded import embedded_broker
-from stream_nb.broker.interface import Broker
+from stream_nb.kafka import connect
+from stream_nb.kafka.embedded import embedded_broker
+from stream_nb.kafka.interface import Broker
 from stream_nb.settings import Settings
 from stream_nb.settings.base import Section
 from stream_nb.settings.loading import apply_assignments

@@ -28,9 +28,9 @@ from stream_nb.engine.predictions import Predictions
 from stream_nb.errors import InputError
 from stream_nb.events.columns import EventColumns, hashed
 from stream_nb.events.event import Event
+from stream_nb.metrics.outcomes import Outcomes
+from stream_nb.metrics.window import Window
 from stream_nb.model.model import KernelRunner, Model
-from stream_nb.scoring.outcomes import Outcomes
-from stream_nb.scoring.window import Window
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.settings.named_models import DEFAULT

@@ -15,11 +15,11 @@ from stream_nb.engine.models import Models
 from stream_nb.engine.predictions import Predictions
 from stream_nb.engine.sampling import Sampling
 from stream_nb.events.event import Event
+from stream_nb.metrics.outcomes import DECIDED, OUTCOME, Outcomes, Revisions
 from stream_nb.model.decision import Decider
 from stream_nb.model.layout import LEARN
 from stream_nb.model.model import KernelRunner, Model, Scores
 from stream_nb.model.steps import UNJUDGED
-from stream_nb.scoring.outcomes import DECIDED, OUTCOME, Outcomes, Revisions
 
 
 @dataclass(frozen=True)

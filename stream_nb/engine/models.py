@@ -10,7 +10,7 @@ from stream_nb.engine import sizing
 from stream_nb.model.layout import LEARN, NOTHING, RELEARN, STEP, UNLEARN
 from stream_nb.model.model import Model
 from stream_nb.model.steps import ANY_SERIAL, UNJUDGED, Steps
-from stream_nb.model.store.meaning import digest
+from stream_nb.model.store.fingerprint import digest
 from stream_nb.storage.encoding import Moment, Natural
 
 

@@ -14,10 +14,10 @@ from msgspec import UNSET, UnsetType
 from stream_nb.compiled import Array
 from stream_nb.engine.sampling import Sampling
 from stream_nb.events.event import Event
+from stream_nb.metrics.expectations import Expectations
 from stream_nb.model.decision import Decider
 from stream_nb.model.inspect.explanation import explain
 from stream_nb.model.model import Model, Scores
-from stream_nb.scoring.expectations import Expectations
 
 NO_LABELS = "no label has been learned yet"
 ONE_CLASS = "only one class has been learned, so nothing was weighed against it"

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from stream_nb.broker.interface import Broker, Outgoing
 from stream_nb.errors import InputError, quoted
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event
 from stream_nb.events.inputs import input_of, role_of, schema_of, section_of
+from stream_nb.kafka.interface import Broker, Outgoing
 from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
 from stream_nb.settings.events import InputSettings

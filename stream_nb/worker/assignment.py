@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from stream_nb.broker.faults import HANGING
-from stream_nb.broker.interface import Offsets
+from stream_nb.changelog.group import Gap
+from stream_nb.changelog.snapshots import OF_MODELS, Snapshots
 from stream_nb.errors import Unavailable
-from stream_nb.state.group import Gap
-from stream_nb.state.snapshots import OF_MODELS, Snapshots
+from stream_nb.kafka.faults import HANGING
+from stream_nb.kafka.interface import Offsets
 from stream_nb.worker.committer import Committer
 from stream_nb.worker.intake.lockstep import Lockstep
 from stream_nb.worker.intake.merging import PORTION_BYTES, Lanes, Merger, portions

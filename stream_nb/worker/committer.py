@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from stream_nb.broker.flight import Flight
-from stream_nb.broker.interface import Broker, Lease, Member, Offsets, Outgoing, Transactor
+from stream_nb.changelog.reader import StateReader
 from stream_nb.events.builder import EventBuilder
+from stream_nb.kafka.flight import Flight
+from stream_nb.kafka.interface import Broker, Lease, Member, Offsets, Outgoing, Transactor
 from stream_nb.records import LAST_TIME, Record
 from stream_nb.settings import Settings
-from stream_nb.state.reader import StateReader
 from stream_nb.worker.api.replica import Replica
 from stream_nb.worker.monitoring.monitor import Monitor
 from stream_nb.worker.pacing import Pace

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Iterator, Mapping
 
-from stream_nb.broker.interface import Broker, ConfigRefused, TooFewBrokers
 from stream_nb.errors import Unavailable
+from stream_nb.kafka.interface import Broker, ConfigRefused, TooFewBrokers
 from stream_nb.settings.kafka import KafkaSettings
 
 log = logging.getLogger(__name__)

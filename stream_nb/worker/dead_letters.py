@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from stream_nb.broker.interface import Outgoing
 from stream_nb.errors import InputError
+from stream_nb.kafka.interface import Outgoing
 from stream_nb.records import Record, Rejection
 
 # Added to a dead letter's own headers, each as text.

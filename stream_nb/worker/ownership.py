@@ -6,9 +6,9 @@ are shared out alike, so any would do.
 
 from collections.abc import Mapping
 
-from stream_nb.broker.interface import Lease
+from stream_nb.changelog.group import GroupState
 from stream_nb.errors import InputError
-from stream_nb.state.group import GroupState
+from stream_nb.kafka.interface import Lease
 
 
 def recorded_anchor(state: GroupState) -> str | None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from stream_nb.broker.interface import Transactor
+from stream_nb.kafka.interface import Transactor
 
 _MOST_GROWTH = 1000.0  # a tiny batch is mostly overhead, and says little of a large one
 

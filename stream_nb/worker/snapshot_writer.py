@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from stream_nb.state.snapshots import Due, Piece, Snapshots
+from stream_nb.changelog.snapshots import Due, Piece, Snapshots
 from stream_nb.worker.committer import Committer
 
 _TURN_BYTES = 2**20  # small pieces share a transaction

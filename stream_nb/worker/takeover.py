@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Mapping
 
-from stream_nb.broker.interface import Offsets
+from stream_nb.changelog import lineup
+from stream_nb.changelog.snapshots import LEADER, Snapshots
+from stream_nb.kafka.interface import Offsets
 from stream_nb.model.model import Model
 from stream_nb.model.store import saved
 from stream_nb.starting import first_engine
-from stream_nb.state import lineup
-from stream_nb.state.snapshots import LEADER, Snapshots
 from stream_nb.worker import ownership
 from stream_nb.worker.committer import Committer
 from stream_nb.worker.intake.offsets import Bounds, start_offset

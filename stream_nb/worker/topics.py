@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterator, Mapping
 
-from stream_nb.broker.interface import Broker
+from stream_nb.changelog.chunks import CHUNK_BYTES
 from stream_nb.errors import InputError, Unavailable
+from stream_nb.kafka.interface import Broker
 from stream_nb.settings import Settings
 from stream_nb.settings.kafka import KafkaSettings
-from stream_nb.state.chunks import CHUNK_BYTES
 from stream_nb.worker.creating import create_topic
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,9 @@ from itertools import chain, pairwise, repeat
 from operator import attrgetter
 from typing import NamedTuple
 
-from stream_nb.broker.interface import Offsets, Outgoing
+from stream_nb.changelog import forwards
+from stream_nb.changelog.forwards import Forwards, home_of
+from stream_nb.changelog.group import GroupState
 from stream_nb.engine.engine import Engine, Result
 from stream_nb.engine.join import moving
 from stream_nb.engine.join.plan import Plan
@@ -15,10 +17,8 @@ from stream_nb.engine.ledger.entry import Entry
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event, Kind
+from stream_nb.kafka.interface import Offsets, Outgoing
 from stream_nb.records import MAX_CARRIED_BYTES, Record, Rejection, traces
-from stream_nb.state import forwards
-from stream_nb.state.forwards import Forwards, home_of
-from stream_nb.state.group import GroupState
 from stream_nb.worker.dead_letters import count_bad_records, dead_letter
 
 

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Callable
 
+from stream_nb.changelog.commands import Command
+from stream_nb.changelog.forwards import home_of
 from stream_nb.engine.ledger import packing
 from stream_nb.engine.repair import Erase, Report, repair
-from stream_nb.state.commands import Command
-from stream_nb.state.forwards import home_of
 from stream_nb.worker.committer import Committer
 
 log = logging.getLogger(__name__)

@@ -12,19 +12,19 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from stream_nb.broker import connect
-from stream_nb.broker.interface import Broker, Lease, Member, OffsetGone
+from stream_nb.changelog.group import Gap, GroupState, refusal
+from stream_nb.changelog.reader import StateReader
 from stream_nb.engine import sizing
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.warming import warm_up
 from stream_nb.errors import StateError, Unavailable
 from stream_nb.events.builder import EventBuilder
+from stream_nb.kafka import connect
+from stream_nb.kafka.interface import Broker, Lease, Member, OffsetGone
 from stream_nb.model.model import Model
 from stream_nb.model.store import saved
 from stream_nb.settings import Settings
 from stream_nb.settings.kafka import KafkaSettings
-from stream_nb.state.group import Gap, GroupState, refusal
-from stream_nb.state.reader import StateReader
 from stream_nb.worker import topics
 from stream_nb.worker.api.replica import Replica
 from stream_nb.worker.assignment import Assignment

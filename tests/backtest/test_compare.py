@@ -8,7 +8,7 @@ from scipy import stats
 
 from stream_nb.backtest.compare.candidates import candidates
 from stream_nb.backtest.compare.paired import Blocks, Measure
-from stream_nb.scoring.outcomes import OUTCOME, Outcomes
+from stream_nb.metrics.outcomes import OUTCOME, Outcomes
 
 BLIND = "--grid=features.text.type=,ignore"
 

@@ -16,8 +16,8 @@ from stream_nb.backtest.report.findings import Findings
 from stream_nb.backtest.report.history import History, LearningCurve
 from stream_nb.backtest.simulation import Simulation, simulate
 from stream_nb.engine.engine import Engine
+from stream_nb.metrics.outcomes import OUTCOME, Outcomes
 from stream_nb.model.model import Model
-from stream_nb.scoring.outcomes import OUTCOME, Outcomes
 from stream_nb.settings.loading import validate_settings
 from tests.support.engine import Stream
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from stream_nb.engine.join.mishaps import CAUSES, advice
-from stream_nb.scoring.estimates import Sample
+from stream_nb.metrics.estimates import Sample
 from tests.deploy.files import DASHBOARD, DEPLOY, PANELS, ROOT, queries, run
 
 PROMETHEUS = DEPLOY / "prometheus"

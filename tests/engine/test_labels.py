@@ -4,7 +4,7 @@ import pytest
 
 from stream_nb.engine.ledger.timeline import QUORUM
 from stream_nb.errors import InputError
-from stream_nb.scoring.tally import Tally
+from stream_nb.metrics.tally import Tally
 from tests.support.engine import Stream, counts
 from tests.support.events import as_they_arrive, labelled
 

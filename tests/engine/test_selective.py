@@ -8,9 +8,9 @@ import pytest
 from stream_nb import NaiveBayes
 from stream_nb.engine.engine import Engine
 from stream_nb.errors import InputError
+from stream_nb.metrics.estimates import ACCURACY, Sample, Samples
+from stream_nb.metrics.tally import Tally
 from stream_nb.model.model import Model
-from stream_nb.scoring.estimates import ACCURACY, Sample, Samples
-from stream_nb.scoring.tally import Tally
 from stream_nb.settings.loading import validate_settings
 from stream_nb.starting import first_engine
 from tests.support.engine import TEXTBOOK, Stream, counts

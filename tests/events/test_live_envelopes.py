@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from stream_nb.admin.sample_check import sample_findings
-from stream_nb.broker.interface import Outgoing
+from stream_nb.cli.admin.sample_check import sample_findings
+from stream_nb.kafka.interface import Outgoing
 from tests.events.envelopes import ATTRIBUTES, CLOUD_HEADERS, change, struct
 from tests.support.memory_group import MemoryGroup
 

@@ -7,7 +7,7 @@ import pytest
 
 from stream_nb.errors import BadEvent, InputError
 from stream_nb.model.input.features import pack
-from stream_nb.model.store import meaning, saved
+from stream_nb.model.store import fingerprint, saved
 from stream_nb.settings.loading import validate_settings
 from tests.model.counts import counts
 from tests.model.families import FEATURES, synthetic
@@ -62,7 +62,7 @@ def test_an_event_is_not_unlearned_from_a_field_that_came_after_it(way):
 def test_a_change_of_meaning_lists_each_setting():
     model = taught(EVENTS, features=DECLARED)
     features = {"text": {"tokenizer": "words"}, "flag": DECLARED["flag"], "unused": {}}
-    with pytest.raises(meaning.ChangedMeaning) as refusal:
+    with pytest.raises(fingerprint.ChangedMeaning) as refusal:
         reloaded(model, model={"half_life": "1d"}, features=features)
     assert sorted(pickle.loads(pickle.dumps(refusal.value)).changes) == [
         ("features.colour.type", "category", None),
@@ -75,7 +75,7 @@ def test_a_joint_of_all_undeclared_features_cannot_lose_one():
     everything = {"all": {"type": "joint", "fields": "*"}}
     model = taught(EVENTS, features=everything)
     assert counts(reloaded(model, features=everything | {"new": IGNORED})) == counts(model)
-    with pytest.raises(meaning.ChangedMeaning, match=r"features\.flag\.type"):
+    with pytest.raises(fingerprint.ChangedMeaning, match=r"features\.flag\.type"):
         reloaded(model, features=everything | {"flag": IGNORED})
 
 
@@ -169,7 +169,7 @@ def test_a_class_that_is_about_to_be_taught_keeps_its_column():
 
 def test_the_digest_follows_the_models_settings_alone():
     def digest(**sections):
-        return meaning.digest(validate_settings(sections))
+        return fingerprint.digest(validate_settings(sections))
 
     same = [{}, {"model": {"alpha": 1}}, {"kafka": {"group": "other"}}]
     assert {digest(**it) for it in same} == {"d905e156"}

@@ -9,7 +9,7 @@ from scipy import stats
 
 from stream_nb.model.input.features import pack
 from stream_nb.model.inspect.description import MAX_FIELDS, describe
-from stream_nb.model.inspect.telling import telling_features
+from stream_nb.model.inspect.top_features import telling_features
 from stream_nb.model.store import saved
 from tests.model.families import MODELS, synthetic
 from tests.support.engine import TEXTBOOK, Stream

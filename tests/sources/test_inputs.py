@@ -6,10 +6,10 @@ import tomllib
 
 import pytest
 
-from stream_nb.broker import connect
-from stream_nb.broker.embedded import embedded_broker
 from stream_nb.cli import feed
 from stream_nb.errors import InputError
+from stream_nb.kafka import connect
+from stream_nb.kafka.embedded import embedded_broker
 from stream_nb.settings import Settings
 from stream_nb.sources import open_log
 from stream_nb.sources.infer.draft import draft_config
@@ -165,7 +165,7 @@ def test_feed_sends_each_file_to_its_topic(files, read, monkeypatch, capsys):
     sets = [f"inputs.reviews.{key}={value}" for key, value in REVIEWS.items()]
     sets += ["inputs.tickets.id=ticket", "inputs.tickets.time=created"]
     with embedded_broker(Settings(kafka={"client": "confluent"}).kafka) as kafka:
-        monkeypatch.setattr("stream_nb.broker.connect", lambda _: connect(kafka))
+        monkeypatch.setattr("stream_nb.kafka.connect", lambda _: connect(kafka))
         feed.command(paths, assignments=[*sets, "kafka.input=tickets,reviews"])
         assert capsys.readouterr() == (
             "Sent 160 events to tickets and reviews, 80 with a label.\n",

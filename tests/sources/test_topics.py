@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 
-from stream_nb.broker import connect
-from stream_nb.broker.embedded import embedded_broker
 from stream_nb.cli import feed
 from stream_nb.errors import InputError
+from stream_nb.kafka import connect
+from stream_nb.kafka.embedded import embedded_broker
 from stream_nb.settings import Settings
 from stream_nb.sources import feeding, open_log
 from stream_nb.sources.readers import topic
@@ -113,7 +113,7 @@ def test_bounds_are_refused_for_files(read, write):
 def test_feed_warns_of_a_table_without_labels(write, monkeypatch, capsys):
     table = str(write("t.csv", "text,kind\nhello,a\n"))
     with embedded_broker(Settings(kafka={"client": "confluent"}).kafka) as kafka:
-        monkeypatch.setattr("stream_nb.broker.connect", lambda _: connect(kafka))
+        monkeypatch.setattr("stream_nb.kafka.connect", lambda _: connect(kafka))
         feed.command([table])
         out, err = capsys.readouterr()
         assert "events.label" in err

@@ -6,8 +6,8 @@ ending      only the request to commit is left
 
 from collections.abc import Callable
 
-from stream_nb.broker.confluent.producers import ConfluentTransactor
-from stream_nb.broker.kafka_python.producers import KafkaPythonTransactor
+from stream_nb.kafka.confluent.producers import ConfluentTransactor
+from stream_nb.kafka.kafka_python.producers import KafkaPythonTransactor
 
 
 def install(reached: Callable[[str], None], patch=setattr) -> None:

@@ -5,9 +5,9 @@ import json
 
 from stream_nb.engine.engine import Engine
 from stream_nb.events.builder import EventBuilder
+from stream_nb.metrics.tally import Tally
 from stream_nb.model.model import Model
 from stream_nb.records import Record
-from stream_nb.scoring.tally import Tally
 from stream_nb.settings.loading import validate_settings
 from tests.model.counts import counts as counts
 from tests.support.data import public_data

@@ -13,13 +13,13 @@ import msgspec
 import numpy as np
 import zstandard
 
+from stream_nb.changelog import journal
+from stream_nb.changelog.progress import Progress
 from stream_nb.errors import InputError
 from stream_nb.model.input.features import pack
 from stream_nb.model.input.field_values import _read
 from stream_nb.model.layout import FIELD_VALUE, STEP
 from stream_nb.model.store import saved
-from stream_nb.state import journal
-from stream_nb.state.progress import Progress
 from stream_nb.storage import encoding
 from tests.support.engine import Stream
 from tests.support.events import as_they_arrive

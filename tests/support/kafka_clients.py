@@ -4,8 +4,8 @@ import time
 import uuid
 from contextlib import ExitStack
 
-from stream_nb.broker import connect
-from stream_nb.broker.interface import Outgoing
+from stream_nb.kafka import connect
+from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings.kafka import KafkaSettings
 
 

@@ -7,10 +7,10 @@ from concurrent.futures import Future
 
 import pytest
 
-from stream_nb.admin.restoring import restored
-from stream_nb.broker.interface import Outgoing
+from stream_nb.cli.admin.restoring import restored
 from stream_nb.engine.warming import warm_up
-from stream_nb.model.store.meaning import digest
+from stream_nb.kafka.interface import Outgoing
+from stream_nb.model.store.fingerprint import digest
 from stream_nb.settings.loading import validate_settings
 from stream_nb.worker import assignment
 from stream_nb.worker.monitoring.metrics import WorkerCollector

@@ -2,13 +2,13 @@
 
 import json
 
+from stream_nb.changelog.group import GroupState
+from stream_nb.changelog.reader import StateReader
+from stream_nb.changelog.snapshots import Snapshots
 from stream_nb.engine.engine import Engine
 from stream_nb.events.builder import EventBuilder
 from stream_nb.model.model import Model
 from stream_nb.records import Record
-from stream_nb.state.group import GroupState
-from stream_nb.state.reader import StateReader
-from stream_nb.state.snapshots import Snapshots
 from tests.support.memory_broker import MemoryCluster
 
 

@@ -12,9 +12,9 @@ from functools import cached_property
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from stream_nb.admin.export import export_model
-from stream_nb.broker import connect
-from stream_nb.broker.interface import Outgoing
+from stream_nb.cli.admin.export import export_model
+from stream_nb.kafka import connect
+from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings import Settings
 from tests.support.cli import COMMAND
 

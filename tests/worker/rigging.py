@@ -21,13 +21,13 @@ from functools import partial
 
 from confluent_kafka import Consumer
 
-from stream_nb.broker import connect
-from stream_nb.broker.cluster import Cluster
-from stream_nb.broker.confluent.producers import ConfluentTransactor
-from stream_nb.broker.kafka_python.producers import KafkaPythonTransactor
-from stream_nb.state import chunks, journal
-from stream_nb.state.group import GroupState
-from stream_nb.state.snapshots import Snapshots
+from stream_nb.changelog import chunks, journal
+from stream_nb.changelog.group import GroupState
+from stream_nb.changelog.snapshots import Snapshots
+from stream_nb.kafka import connect
+from stream_nb.kafka.cluster import Cluster
+from stream_nb.kafka.confluent.producers import ConfluentTransactor
+from stream_nb.kafka.kafka_python.producers import KafkaPythonTransactor
 from stream_nb.worker import assignment, committer, snapshot_writer
 from stream_nb.worker.monitoring.monitor import Monitor
 from tests.support import commit_points

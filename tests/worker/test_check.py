@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from stream_nb.broker.interface import Outgoing
 from stream_nb.cli import build_app
+from stream_nb.kafka.interface import Outgoing
 from stream_nb.worker.topics import STATE_CONFIG, all_topics
 from tests.support.kafka import free_ports
 from tests.support.workers import Group

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from stream_nb import modelfile
-from stream_nb.state.reader import StateReader
+from stream_nb.changelog.reader import StateReader
 from tests.support.engine import Stream, counts
 from tests.support.events import labelled
 from tests.support.workers import eventually

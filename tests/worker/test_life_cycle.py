@@ -10,8 +10,8 @@ from contextlib import closing
 
 import pytest
 
-from stream_nb.admin.restoring import restored
-from stream_nb.broker.interface import Outgoing
+from stream_nb.cli.admin.restoring import restored
+from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings import Settings
 from tests.support.engine import Stream, counts
 from tests.support.events import labelled

@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from stream_nb.state.reader import StateReader
-from stream_nb.state.snapshots import Snapshots
+from stream_nb.changelog.reader import StateReader
+from stream_nb.changelog.snapshots import Snapshots
 from tests.support.engine import Stream, counts
 from tests.support.events import as_they_arrive, is_unlabelled, labelled
 

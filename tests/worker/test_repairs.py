@@ -6,12 +6,12 @@ import pytest
 import zstandard
 from typer.testing import CliRunner
 
-from stream_nb.admin import repairs
+from stream_nb.changelog import chunks
 from stream_nb.cli import build_app
+from stream_nb.cli.admin import repairs
 from stream_nb.cli.labels import _moment, undo
 from stream_nb.errors import InputError, Unavailable
 from stream_nb.model.store import saved
-from stream_nb.state import chunks
 from tests.support.engine import Stream, counts
 from tests.support.events import labelled
 from tests.support.memory_broker.cluster import POINTS
@@ -43,7 +43,7 @@ def replayed(events):
 @pytest.fixture
 def run(monkeypatch):
     def run(group, *arguments):
-        monkeypatch.setattr("stream_nb.broker.connect", group.cluster.connect)
+        monkeypatch.setattr("stream_nb.kafka.connect", group.cluster.connect)
         result = CliRunner().invoke(build_app(), arguments, catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result.output

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from stream_nb.admin.explaining import account_of
-from stream_nb.broker.interface import Outgoing
+from stream_nb.changelog.forwards import home_of
+from stream_nb.cli.admin.explaining import account_of
 from stream_nb.errors import InputError
-from stream_nb.state.forwards import home_of
+from stream_nb.kafka.interface import Outgoing
 from stream_nb.worker import dead_letters
 from tests.support.engine import Stream, counts
 from tests.support.events import labelled

@@ -7,8 +7,8 @@ import pytest
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
 
 from stream_nb import modelfile
-from stream_nb.broker.interface import OffsetGone, Outgoing
-from stream_nb.state import chunks
+from stream_nb.changelog import chunks
+from stream_nb.kafka.interface import OffsetGone, Outgoing
 from stream_nb.storage import encoding
 from stream_nb.worker.topics import all_topics
 from tests.support.events import labelled

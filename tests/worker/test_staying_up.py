@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from stream_nb.broker.interface import Outgoing
+from stream_nb.changelog.snapshots import Snapshots
 from stream_nb.errors import Unavailable
+from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings import Settings
-from stream_nb.state.snapshots import Snapshots
 from stream_nb.worker import worker as life
 from stream_nb.worker.monitoring import monitor, standstill, watchdog
 from stream_nb.worker.monitoring.server import application
@@ -83,7 +83,7 @@ def test_input_behind_an_open_transaction_is_not_taken_for_idle(group, monkeypat
 
 
 def test_batches_and_snapshots_keep_to_the_budget_and_wait_while_there_is_none(monkeypatch):
-    monkeypatch.setattr("stream_nb.state.chunks.CHUNK_BYTES", 1000)
+    monkeypatch.setattr("stream_nb.changelog.chunks.CHUNK_BYTES", 1000)
     with MemoryGroup({"events": 1}, worker={"snapshot_bytes": "5KB"}) as group:
         group.send(*labelled(20, seed=1), *ASKED[:20])
         worker, sizes = group.start(), []

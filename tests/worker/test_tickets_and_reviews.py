@@ -6,8 +6,8 @@ import uuid
 from typer.testing import CliRunner
 
 from stream_nb import modelfile
-from stream_nb.broker.interface import Outgoing
 from stream_nb.cli import build_app
+from stream_nb.kafka.interface import Outgoing
 from tests.support.data import ROOT
 from tests.support.engine import Stream, counts
 from tests.support.events import labelled

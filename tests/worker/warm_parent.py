@@ -7,8 +7,8 @@ from stream_nb.settings import Settings
 
 for name in (
     "pytest",
-    "stream_nb.broker.confluent.admin",
-    "stream_nb.broker.kafka_python.admin",
+    "stream_nb.kafka.confluent.admin",
+    "stream_nb.kafka.kafka_python.admin",
     "stream_nb.worker.monitoring.server",
     "stream_nb.worker.worker",
     "tests.worker.rigging",

@@ -5,7 +5,7 @@ from collections import defaultdict
 from stream_nb.backtest.compare.paired import Blocks, Measure
 from stream_nb.backtest.summary import Difference, ModelFigures, class_figures
 from stream_nb.engine.engine import Engine, Result
-from stream_nb.scoring.tally import Tally
+from stream_nb.metrics.tally import Tally
 
 _OVERALL = tuple(map(Measure, ("accuracy", "log_loss", "cost")))
 

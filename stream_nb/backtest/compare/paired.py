@@ -16,7 +16,7 @@ from stream_nb.compiled import Array
 from stream_nb.engine.engine import Result
 from stream_nb.engine.judging import Run
 from stream_nb.errors import InputError, quoted
-from stream_nb.scoring.outcomes import LEAST_PROBABILITY, Outcomes
+from stream_nb.metrics.outcomes import LEAST_PROBABILITY, Outcomes
 
 CONFIDENCE = 0.95
 

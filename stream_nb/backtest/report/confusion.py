@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from stream_nb.scoring.tally import Tally
+from stream_nb.metrics.tally import Tally
 
 _MOST_IN_A_TABLE = 8
 _MOST_ON_A_MAP = 100

@@ -4,8 +4,8 @@ from stream_nb.backtest.report.curves import Curves
 from stream_nb.backtest.report.history import History, LearningCurve
 from stream_nb.backtest.report.mistakes import Mistakes
 from stream_nb.engine.engine import Result
+from stream_nb.metrics.tally import Tally
 from stream_nb.model.model import Model
-from stream_nb.scoring.tally import Tally
 
 
 class Findings:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.compiled import Array
+from stream_nb.metrics.outcomes import LEAST_PROBABILITY, Outcomes
 from stream_nb.model.layout import resized
-from stream_nb.scoring.outcomes import LEAST_PROBABILITY, Outcomes
 
 _BUCKETS = 256
 _SUMS = 7  # correct, predicted and support, of all labels and of those shown; and confidence

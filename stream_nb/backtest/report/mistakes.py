@@ -12,10 +12,10 @@ import numpy as np
 from stream_nb.engine.engine import Result
 from stream_nb.engine.predictions import Predictions
 from stream_nb.events.event import Id
+from stream_nb.metrics.outcomes import Outcomes
 from stream_nb.model.input.features import spelled, unpack
 from stream_nb.model.inspect.explanation import explain
 from stream_nb.model.model import Model
-from stream_nb.scoring.outcomes import Outcomes
 
 MOST = 10
 _HELD_BYTES = 64 * 2**20

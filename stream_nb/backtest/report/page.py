@@ -14,10 +14,10 @@ from stream_nb.backtest.report import confusion, plots
 from stream_nb.backtest.report.findings import Findings
 from stream_nb.backtest.summary import ClassFigures, Summary
 from stream_nb.errors import printable
+from stream_nb.metrics.estimates import Estimate
 from stream_nb.model.input.features import spelled
-from stream_nb.model.inspect.telling import Telling, telling_features
+from stream_nb.model.inspect.top_features import Telling, telling_features
 from stream_nb.model.model import Model
-from stream_nb.scoring.estimates import Estimate
 
 _ABSENT = "–"
 _FEW_CLASSES = 6

@@ -9,7 +9,7 @@ from stream_nb.model.calibration.parameters import VALUE
 from stream_nb.model.families.family import Description, Inquiry, Now
 from stream_nb.model.input.features import pack
 from stream_nb.model.input.fields import SMOOTHINGS
-from stream_nb.model.inspect.telling import live_columns, telling_features
+from stream_nb.model.inspect.top_features import live_columns, telling_features
 from stream_nb.model.model import Model
 from stream_nb.settings.model import FeatureSettings
 

@@ -18,7 +18,7 @@ from stream_nb.model.generations import Generations
 from stream_nb.model.input.characters import ROLES
 from stream_nb.model.input.fields import Field
 from stream_nb.model.model import Model
-from stream_nb.model.store import meaning
+from stream_nb.model.store import fingerprint
 from stream_nb.settings import Settings
 from stream_nb.settings.loading import validate_settings
 from stream_nb.storage import encoding
@@ -49,7 +49,7 @@ class SavedModel(msgspec.Struct):
 
     def own_settings(self) -> Settings:
         try:
-            require(set(self.settings) <= meaning.SECTIONS, "it has unknown sections")
+            require(set(self.settings) <= fingerprint.SECTIONS, "it has unknown sections")
             return validate_settings(self.settings)
         except InputError as error:
             raise StateError(f"its settings cannot be read: {error}") from None
@@ -83,7 +83,7 @@ def export(model: Model, keep: Callable[[Field], bool] = lambda field: True) -> 
     live = [classes.names[column] for column in columns]
     return SavedModel(
         # Defaults too, so that a later change of a default cannot change what the counts mean.
-        settings=model.settings.model_dump(mode="json", include=meaning.SECTIONS),
+        settings=model.settings.model_dump(mode="json", include=fingerprint.SECTIONS),
         classes=live,
         labels=to_bytes(classes.labels[columns], "<i8"),
         weights=to_bytes(classes.weights[columns], "<f8"),
@@ -119,7 +119,7 @@ def restore(saved: SavedModel, settings: Settings | None = None) -> Model:
     model.serials = dict(saved.serials)
     model.fields.revisions = Generations(saved.revision, saved.revisions)
     add(model, saved, Origin.SAVED)
-    if not meaning.same_declarations(own, settings):
+    if not fingerprint.same_declarations(own, settings):
         model.fields.revisions.begin(saved.serials)
     model.calibration.adopt(saved.calibration, model.classes.keys)
     return model
@@ -160,8 +160,8 @@ def add(model: Model, saved: SavedModel, origin: Origin, *, labels: bool = True)
 
 def _usable(saved: SavedModel, own: Settings, settings: Settings) -> SavedModel:
     try:
-        meaning.check_meaning(own, settings, saved.field_names())
-    except meaning.ChangedMeaning:
+        fingerprint.check_meaning(own, settings, saved.field_names())
+    except fingerprint.ChangedMeaning:
         if not saved.moments:
             raise
         # Version 1 also kept the fields whose counts were all gone.

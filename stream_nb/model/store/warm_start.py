@@ -8,7 +8,7 @@ from stream_nb.model.input.characters import EDITION
 from stream_nb.model.layout import RICH
 from stream_nb.model.model import Model
 from stream_nb.model.steps import UNJUDGED, Steps
-from stream_nb.model.store import meaning, saved
+from stream_nb.model.store import fingerprint, saved
 from stream_nb.settings import Settings
 
 Example = tuple[bytes, str, float]  # features as they came, the label, and its stamp
@@ -32,7 +32,7 @@ def warm_start(
     The examples are batches of events that the parent has learned, oldest first, with stamps in the
     new model's clock. Each can later be unlearned with that stamp and its serial in the parent.
     """
-    inherits = meaning.same_half_life(parent.settings, settings)
+    inherits = fingerprint.same_half_life(parent.settings, settings)
     model = _inheriting(parent, settings) if inherits else Model(settings)
     model.serials = dict(parent.serials)
     inherited, inherited_labels = _names(model), model.learned
@@ -48,7 +48,7 @@ def _inheriting(parent: Model, settings: Settings) -> Model:
     changed = {
         field.declared_as
         for field in saved.counted_fields(parent)
-        if any(meaning.field_changes(parent.settings, settings, field))
+        if any(fingerprint.field_changes(parent.settings, settings, field))
     }
     stored = saved.export(parent, lambda field: field.declared_as not in changed)
     cuttings = parent.fields.rows["cutting"]

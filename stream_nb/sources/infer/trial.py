@@ -8,9 +8,9 @@ from typing import NamedTuple
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.join.mishaps import advice
 from stream_nb.events.builder import EventBuilder
+from stream_nb.metrics.tally import Tally
 from stream_nb.model.model import Model
 from stream_nb.records import Record, Rejection
-from stream_nb.scoring.tally import Tally
 from stream_nb.settings import Settings
 
 _REJECTIONS_SHOWN = 3

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime
 
-from stream_nb.broker import connect
-from stream_nb.broker.interface import Broker, OffsetGone, Offsets, Partition, Reader
 from stream_nb.errors import InputError, Unavailable, quoted
+from stream_nb.kafka import connect
+from stream_nb.kafka.interface import Broker, OffsetGone, Offsets, Partition, Reader
 from stream_nb.records import Record
 from stream_nb.sources.batch import BATCH_RECORDS, RecordBatch, batched
 from stream_nb.sources.reading import Reading

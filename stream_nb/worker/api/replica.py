@@ -8,11 +8,11 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from stream_nb.changelog import journal
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.models import Models
 from stream_nb.events.event import Event
 from stream_nb.model.store import saved
-from stream_nb.state import journal
 
 _ONLY_ON_KAFKA = ("source", "audit")
 

@@ -5,7 +5,7 @@ that is more than a slice ahead of another waits for it. As the model grows, so 
 a whole batch is small enough and nobody waits.
 """
 
-from stream_nb.state.group import GroupState
+from stream_nb.changelog.group import GroupState
 
 PATIENCE_SECONDS = 3.0  # a worker that commits nothing for this long is not waited for
 

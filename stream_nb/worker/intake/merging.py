@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from stream_nb.broker.interface import Member, Offsets, Partition
+from stream_nb.kafka.interface import Member, Offsets, Partition
 from stream_nb.records import Record
 
 # A partition that seems behind but gives nothing, as behind an open transaction, is passed over.

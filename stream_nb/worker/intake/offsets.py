@@ -3,8 +3,8 @@
 import logging
 from typing import NamedTuple
 
-from stream_nb.broker.interface import Partition
 from stream_nb.errors import InputError
+from stream_nb.kafka.interface import Partition
 
 log = logging.getLogger(__name__)
 

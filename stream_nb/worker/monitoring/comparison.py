@@ -8,8 +8,8 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.engine.engine import Engine, Result
-from stream_nb.scoring.outcomes import Outcomes
-from stream_nb.scoring.window import Window, merged
+from stream_nb.metrics.outcomes import Outcomes
+from stream_nb.metrics.window import Window, merged
 from stream_nb.worker.monitoring.pairing import MEASURES, SUMS, differences, on_same_labels
 from stream_nb.worker.monitoring.quality import CHANGES, Changes
 

@@ -10,7 +10,7 @@ from prometheus_client.core import Metric
 
 from stream_nb.engine.judging import Run
 from stream_nb.engine.sampling import Sampling
-from stream_nb.scoring.estimates import (
+from stream_nb.metrics.estimates import (
     ACCURACY,
     ACTION_PRECISION,
     PRECISION,
@@ -19,7 +19,7 @@ from stream_nb.scoring.estimates import (
     Sample,
     Samples,
 )
-from stream_nb.scoring.expectations import Chances, Expectations
+from stream_nb.metrics.expectations import Chances, Expectations
 from stream_nb.settings import Settings
 from stream_nb.worker.monitoring.exposition import Series, counter, counters, gauge
 from stream_nb.worker.monitoring.quality import CHANGES

@@ -11,8 +11,8 @@ from prometheus_client.utils import floatToGoString
 from stream_nb.engine.join.machine import LABEL_RESULTS
 from stream_nb.engine.join.mishaps import CAUSES
 from stream_nb.events.event import Kind
+from stream_nb.metrics.tally import ratio
 from stream_nb.records import REASONS
-from stream_nb.scoring.tally import ratio
 from stream_nb.worker.monitoring import model_metrics
 from stream_nb.worker.monitoring.exposition import PREFIX, counter, counters, gauge, gauges
 from stream_nb.worker.monitoring.monitor import Monitor

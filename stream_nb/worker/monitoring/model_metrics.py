@@ -5,8 +5,8 @@ from itertools import product
 
 from prometheus_client.core import Metric
 
-from stream_nb.scoring.outcomes import Outcomes
-from stream_nb.scoring.tally import Tally
+from stream_nb.metrics.outcomes import Outcomes
+from stream_nb.metrics.tally import Tally
 from stream_nb.worker.monitoring.comparison import Comparison
 from stream_nb.worker.monitoring.exposition import counter, counters, gauge, gauges
 from stream_nb.worker.monitoring.pairing import MEASURES, SUMS, differences, estimate

@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike
 
 from stream_nb.engine.engine import Engine, Result
 from stream_nb.engine.join.mishaps import advice
-from stream_nb.scoring.drift import DriftDetector
-from stream_nb.scoring.estimates import ACCURACY
-from stream_nb.scoring.selection import MistakeWatch
-from stream_nb.scoring.tally import Tally
+from stream_nb.metrics.drift import DriftDetector
+from stream_nb.metrics.estimates import ACCURACY
+from stream_nb.metrics.selection import MistakeWatch
+from stream_nb.metrics.tally import Tally
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.worker.monitoring.comparison import Comparison, Windows

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.scoring.outcomes import Outcomes
+from stream_nb.metrics.outcomes import Outcomes
 
 MEASURES = ("accuracy", "log_loss", "cost")
 SUMS = ("count", "sum", "squares")

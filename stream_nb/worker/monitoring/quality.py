@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from stream_nb.scoring.outcomes import Outcomes, Revisions
-from stream_nb.scoring.tally import CALIBRATION_BINS, Tally
+from stream_nb.metrics.outcomes import Outcomes, Revisions
+from stream_nb.metrics.tally import CALIBRATION_BINS, Tally
 
 BINS = [f"{(index + 1) / CALIBRATION_BINS:.1f}" for index in range(CALIBRATION_BINS)]
 CHANGES = ("added", "removed")

@@ -1,6 +1,6 @@
 """Notices a partition that has records but gives none, which would pass for an idle one."""
 
-from stream_nb.broker.interface import Offsets, Partition
+from stream_nb.kafka.interface import Offsets, Partition
 
 STILL_SECONDS = 20.0
 _REPEAT_SECONDS = 60.0

@@ -55,6 +55,6 @@ def _activity(thread: threading.Thread) -> str:
         for frame, _ in (traceback.walk_stack(innermost) if innermost else ())
     ]
     ours = [call for call in calls if call[0].startswith("stream_nb.")]
-    if at_kafka := [name for module, name in ours if module.startswith("stream_nb.broker")]:
+    if at_kafka := [name for module, name in ours if module.startswith("stream_nb.kafka")]:
         return f"waiting for Kafka to answer ({at_kafka[-1].strip('_')})"
     return f"busy in {'.'.join(ours[0])}" if ours else "busy"

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stream_nb.broker import tuning
-from stream_nb.broker.faults import unsettled
-from stream_nb.broker.interface import Lease, OffsetGone, Offsets, Outgoing
-from stream_nb.broker.quotas import Quota
-from stream_nb.broker.transaction import StepwiseTransactor
 from stream_nb.errors import Unavailable
+from stream_nb.kafka import tuning
+from stream_nb.kafka.faults import unsettled
+from stream_nb.kafka.interface import Lease, OffsetGone, Offsets, Outgoing
+from stream_nb.kafka.quotas import Quota
+from stream_nb.kafka.transaction import StepwiseTransactor
 from tests.support.memory_broker.group import Token
 from tests.support.memory_broker.log import Topic
 

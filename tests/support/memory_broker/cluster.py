@@ -23,7 +23,7 @@ class MemoryCluster:
         self._strikes = _Strikes(self._store.lock)
 
     def connect(self, settings):
-        """In place of `stream_nb.broker.connect`."""
+        """In place of `stream_nb.kafka.connect`."""
         return MemoryBroker(self._store, settings, self._strikes)
 
     @property

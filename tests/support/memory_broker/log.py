@@ -8,7 +8,7 @@ import msgspec
 from kafka.partitioner.default import murmur2
 from msgspec.structs import astuple
 
-from stream_nb.broker.faults import OFFSET_OUT_OF_RANGE, fault
+from stream_nb.kafka.faults import OFFSET_OUT_OF_RANGE, fault
 from stream_nb.records import Record
 
 DEFAULT_CONFIG = {

@@ -8,8 +8,8 @@ from typing import ClassVar
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from stream_nb.broker.confluent.connection import QUIET
-from stream_nb.broker.kafka_python.hanging import offsets_partition
+from stream_nb.kafka.confluent.connection import QUIET
+from stream_nb.kafka.kafka_python.hanging import offsets_partition
 from tests.support.kafka import DEFAULT_TIMEOUTS, LocalKafka, free_ports, three_nodes
 from tests.support.workers import eventually
 

@@ -10,9 +10,9 @@ from contextlib import closing, suppress
 from msgspec.structs import replace
 from pydantic import SecretStr
 
-from stream_nb.broker import connect
-from stream_nb.broker.interface import Outgoing
 from stream_nb.errors import Unavailable
+from stream_nb.kafka import connect
+from stream_nb.kafka.interface import Outgoing
 from tests.support.events import as_they_arrive
 
 BAD = (b'{"id": "cut off', b"\xff\xfe", b"[1, 2]", b'{"id": "x", "label": ["a", "list"]}')

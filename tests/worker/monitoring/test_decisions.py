@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from stream_nb.scoring.estimates import Sample
+from stream_nb.metrics.estimates import Sample
 from tests.support.events import labelled
 from tests.support.memory_group import MemoryGroup
 from tests.support.workers import Group, eventually

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stream_nb.admin.sample_check import sample_findings
+from stream_nb.cli.admin.sample_check import sample_findings
 from stream_nb.worker.monitoring.fields import MAX_WATCHED
 from tests.support.memory_group import MemoryGroup
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client import generate_latest
 
-from stream_nb.broker.interface import Outgoing
+from stream_nb.kafka.interface import Outgoing
 from stream_nb.worker.monitoring.exposition import gauge
 from stream_nb.worker.monitoring.metrics import WorkerCollector
 from tests.deploy.files import ROOT

@@ -1,0 +1,136 @@
+"""Has a live group undo labels or erase events, and waits until it has committed that."""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from stream_nb.changelog import chunks
+from stream_nb.changelog.commands import Command
+from stream_nb.changelog.group import Gap, GroupState
+from stream_nb.changelog.reader import StateReader
+from stream_nb.cli.admin.restoring import restored
+from stream_nb.engine.repair import Erase, Report, Undo, repair
+from stream_nb.errors import InputError, Unavailable, quoted
+from stream_nb.events.admission import Admission
+from stream_nb.kafka.interface import Broker, OffsetGone, Partition
+from stream_nb.kafka.ranges import read_between
+from stream_nb.settings import Settings
+
+ANSWER_SECONDS = 10  # beside a session's timeout, for any worker to show that it is there
+
+_PATIENCE_SECONDS = 900
+_POLL_SECONDS = 0.1
+
+
+def rehearse(broker: Broker, settings: Settings, order: Undo | Erase) -> Report:
+    """What the order would do now. It needs no worker, and writes nothing."""
+    with restored(broker, settings, ledgers=True) as reader:
+        engine, total = reader.state.engine, Report()
+        _check(order, reader.state)
+        for number in engine.ledgers:
+            report = Report()
+            for _ in repair(engine, number, order, report):
+                pass
+            total += report
+        return total
+
+
+def carry_out(broker: Broker, settings: Settings, order: Undo | Erase) -> Report:
+    group = settings.kafka.group
+    with restored(broker, settings) as reader:
+        _check(order, reader.state)
+        # Version 1 would stop at a command. Only later workers record an anchor.
+        if not any(track.progress.anchor for track in reader.state.tracks.values()):
+            raise InputError(f"no worker of this release has run in the group {group}; start one")
+        journals = reader.journals
+
+    def send(order: Undo | Erase | None) -> int:
+        after = {number: end for (_, number), end in broker.end_offsets(journals).items()}
+        command = Command(secrets.randbits(52), order, after)
+        with closing(broker.sender()) as sender:
+            sender.send([command.record(settings.kafka.model_topic)])
+        return command.token
+
+    # First a question alone, so that no order lies in wait for a worker that starts much later.
+    token, seconds = send(None), ANSWER_SECONDS + settings.kafka.session_timeout_ms / 1000
+    if not _await(broker, settings, lambda it: _reports(it.state, token), seconds):
+        raise Unavailable(
+            f"no worker of the group {group} answered within {seconds:.0f} s, so nothing was "
+            "changed; start a worker, and try again"
+        )
+    token, total = send(order), Report()
+
+    def is_done(reader: StateReader) -> bool:
+        nonlocal total
+        state = reader.state
+        reports = _reports(state, token)
+        total = sum(reports, Report())
+        pending = any(it.token == token for it in state.pending_commands().values())
+        if pending or len(reports) < len(state.ledger_tracks):
+            return False
+        return isinstance(order, Undo) or _is_scrubbed(broker, reader)
+
+    if not _await(broker, settings, is_done, _PATIENCE_SECONDS):
+        raise Unavailable(
+            f"the group {group} has not finished after {_PATIENCE_SECONDS // 60} minutes; the "
+            "order stands, and its workers will finish it. See their logs"
+        )
+    return total
+
+
+def _check(order: Undo | Erase, state: GroupState) -> None:
+    """Both our settings and the group's own may ignore a field."""
+    models = state.engine.models.values()
+    for name in order.where if isinstance(order, Erase) else ():
+        ours = Admission(state.settings).ignores(name)
+        if ours or all(model.converter.ignores(name) for model in models):
+            raise InputError(
+                f"--where: {quoted(name)} is ignored, so it is never stored; find the events' ids "
+                "in your own records, and give them with --id"
+            )
+
+
+def _reports(state: GroupState, token: int) -> list[Report]:
+    reports = (track.progress.reports for track in state.ledger_tracks)
+    return [each[token] for each in reports if token in each]
+
+
+def _is_scrubbed(broker: Broker, reader: StateReader) -> bool:
+    """Whether every record from before the erasure has been deleted."""
+    state, firsts, models = reader.state, reader.firsts(), reader.state.model_topic
+    erased = {number: track.progress.erased_at for number, track in state.tracks.items()}
+    if firsts[reader.models] < (models.snapshot_offset or 0) or any(
+        models.manifest.commits.get(number, 0) < commit for number, commit in erased.items()
+    ):
+        return False
+    ends = broker.end_offsets(reader.journals)
+    return all(
+        _first_commit(broker, place, firsts[place], ends[place]) >= erased[place[1]]
+        for place in reader.journals
+        if erased[place[1]]
+    )
+
+
+def _first_commit(broker: Broker, place: Partition, first: int, end: int) -> int:
+    """The number of the journal partition's oldest message. An erasure's last holds no values."""
+    with suppress(OffsetGone):
+        for records, _ in read_between(broker, {place: first}, {place: end}):
+            if records:
+                return chunks.number_of(records[0])
+    return 0
+
+
+def _await(
+    broker: Broker, settings: Settings, condition: Callable[[StateReader], object], seconds: float
+) -> bool:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        # The snapshots that an erasure brings may overtake our reading.
+        with suppress(Gap), restored(broker, settings) as reader:
+            while not condition(reader):
+                if time.monotonic() > deadline:
+                    return False
+                reader.follow(_POLL_SECONDS)
+            return True
+    return False

@@ -1,0 +1,191 @@
+"""The Transactor and the Sender on confluent-kafka."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from msgspec.structs import astuple
+
+from stream_nb.errors import InputError, Unavailable
+from stream_nb.kafka import tuning
+from stream_nb.kafka.confluent.connection import open_client, reporting_to, translate, translated
+from stream_nb.kafka.deadlines import close_in_time, within
+from stream_nb.kafka.faults import Unanswered
+from stream_nb.kafka.interface import Lease, Offsets, Outgoing
+from stream_nb.kafka.quotas import Quota
+from stream_nb.kafka.transaction import StepwiseTransactor
+from stream_nb.settings.kafka import KafkaSettings
+
+_CLIENT_ERRORS = KafkaException, SystemError  # See `translated` for the second.
+
+
+class _Producer:
+    def __init__(
+        self, settings: KafkaSettings, seconds: float, quota: Quota, particular: dict[str, Any]
+    ) -> None:
+        self.quota = quota
+        self._seconds = seconds
+        failures: list[tuple[str, Any]] = []
+        self._failures = failures
+        self._known: set[str] = set()
+        config = {
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",  # as Java's client, which librdkafka's default is not
+            "message.max.bytes": tuning.MAX_REQUEST_BYTES,
+            "batch.size": tuning.BATCH_BYTES,
+            "queue.buffering.max.kbytes": 2**16,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, message: failures.append((message.topic(), error)),
+            **reporting_to(quota),
+        }
+        self._producer = open_client(Producer, settings, config | particular)
+
+    def close(self) -> None:
+        if self._producer is not None:
+            close_in_time(self._shut_down)
+
+    def _shut_down(self) -> None:
+        """The client ends with its last reference, and that can wait for a broker."""
+        producer, self._producer = self._producer, None
+        with suppress(*_CLIENT_ERRORS):
+            producer.purge(blocking=False)
+            producer.poll(0)
+
+    def _deadline(self, started: float) -> float:
+        return started + self._seconds
+
+    def _produce(self, records: Sequence[Outgoing]) -> None:
+        for topic in {record.topic for record in records} - self._known:
+            self._look_up(topic)
+        produce = self._producer.produce
+        for record in records:
+            try:
+                if record.headers or record.partition is not None:
+                    self._insist(record)
+                else:
+                    produce(record.topic, record.value, record.key)
+            except (BufferError, KafkaException):
+                self._insist(record)
+
+    def _insist(self, record: Outgoing) -> None:
+        topic, value, key, headers, number = astuple(record)
+        number = -1 if number is None else number
+        deadline = time.monotonic() + tuning.REQUEST_SECONDS
+        while True:
+            try:
+                self._producer.produce(topic, value, key, number, headers=list(headers))
+                return
+            except BufferError:
+                self._flush()
+            except KafkaException as error:
+                cause = error.args[0]
+                if cause.code() != KafkaError._UNKNOWN_PARTITION or time.monotonic() > deadline:
+                    self._raise_failure()
+                    raise translate(f"write to topic {topic}", cause) from error
+                time.sleep(0.02)
+                self._look_up(topic)  # It may have grown.
+
+    def _look_up(self, topic: str) -> None:
+        """Left to itself, the client looks for a new topic only once a second."""
+        doing = f"write to topic {topic}"
+        with translated(doing):
+            found = self._producer.list_topics(topic, tuning.REQUEST_SECONDS).topics[topic]
+        if found.error and found.error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            raise translate(doing, found.error)
+        self._known.add(topic)
+
+    def _flush(self) -> None:
+        started, left = time.monotonic(), len(self._producer)
+        with translated("write to Kafka"):
+            while left and (seconds := self._deadline(started) - time.monotonic()) > 0:
+                left = self._producer.flush(seconds)
+        self._raise_failure()
+        if left:
+            topics = ", ".join(sorted(self._known))
+            raise Unanswered(f"cannot write to {topics}: no answer in {self._seconds:.0f} s")
+
+    def _raise_failure(self) -> None:
+        with suppress(*_CLIENT_ERRORS):
+            self._producer.poll(0)
+        faults = [translate(f"write to topic {t}", error) for t, error in self._failures[: 10**4]]
+        self._failures.clear()
+        if faults:
+            # One record's fault fails others too. The one to report is the one to mend.
+            raise next((each for each in faults if isinstance(each, InputError)), faults[0])
+
+
+class ConfluentSender(_Producer):
+    def __init__(self, settings: KafkaSettings) -> None:
+        # No timeout for each record, since under a quota the last of many waits a long time.
+        super().__init__(settings, tuning.SEND_SECONDS, Quota("writes"), {"message.timeout.ms": 0})
+
+    def send(self, records: Sequence[Outgoing]) -> None:
+        self._produce(records)
+        self._flush()
+
+    def _deadline(self, started: float) -> float:
+        return super()._deadline(max(started, self.quota.held_until))
+
+
+class ConfluentTransactor(_Producer, StepwiseTransactor):
+    def __init__(self, settings: KafkaSettings, transactional_id: str, quota: Quota) -> None:
+        config = {
+            "transactional.id": transactional_id,
+            "transaction.timeout.ms": tuning.transaction_timeout_ms(settings),
+        }
+        super().__init__(settings, tuning.commit_seconds(settings), quota, config)
+        try:
+            doing = f"start transactions as {transactional_id}"
+            _insist_on_timeout(doing, tuning.START_SECONDS, self._producer.init_transactions)
+        except BaseException:
+            self.close()
+            raise
+
+    def begin(self) -> None:
+        with translated("commit"):
+            self._producer.begin_transaction()
+
+    def send_offsets(self, offsets: Offsets, lease: Lease) -> None:
+        positions = [TopicPartition(*place, offset) for place, offset in offsets.items()]
+        send = partial(self._producer.send_offsets_to_transaction, positions, lease.token)
+        _insist_on_timeout("commit the group's offsets", self._seconds, send)
+
+    def send_records(self, records: Sequence[Outgoing]) -> None:
+        with translated("commit"):
+            try:
+                self._produce(records)
+                self._flush()
+            except Unavailable:
+                self._raise_cause()
+                raise
+
+    def end(self) -> None:
+        _insist_on_timeout("commit", self._seconds, self._producer.commit_transaction)
+
+    def _shut_down(self) -> None:
+        if self.should_abort:
+            with suppress(*_CLIENT_ERRORS):
+                self._producer.abort_transaction(tuning.CLOSE_SECONDS)
+        super()._shut_down()
+
+    def _raise_cause(self) -> None:
+        """A failed transaction's records only say "purged". Its next call gives the reason."""
+        try:
+            self._producer.begin_transaction()
+        except KafkaException as error:
+            cause = error.args[0]
+            if cause.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                topics = ", ".join(sorted(self._known))
+                raise translate(f"write to one of {topics}", cause) from error
+            if cause.txn_requires_abort() or cause.fatal():
+                raise
+
+
+def _insist_on_timeout(doing: str, seconds: float, call: Callable[[float], object]) -> None:
+    """While a coordinator is down, the client may wait for minutes past its timeout."""
+    with translated(doing):
+        # A moment longer, since the client's own error says more.
+        within(seconds + 1, doing, lambda: call(seconds))
