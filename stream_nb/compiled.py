@@ -1,28 +1,34 @@
-"""Compiles kernels with Numba, and keeps them on disk for the next start.
+"""Compiles kernels with Numba, and caches them on disk for the next start.
 
-Kernels allocate nothing: callers hand them arrays. That lets them run without reference counts,
-which would otherwise cost more than the arithmetic.
+Python calls a `kernel`, and a kernel calls `part`s. An index out of bounds raises IndexError, but
+a negative one counts from the end, and a division by zero gives what NumPy would. To write one:
+
+- Pass arrays, numbers and (named) tuples of them, by position. Each new combination of types is
+  compiled anew, and a read-only or strided array is a type of its own.
+- Return numbers only, and write everything else into arrays that the caller gives. A kernel
+  borrows its arguments, so a view of one must not outlive the call.
+- Borrowed arrays have no reference counts, so tuples of them, slices and rows are free to pass to
+  parts. An array that a kernel allocates is counted: keep that out of hot loops.
+- A part is copied into every place that calls it, so each call of a large one slows compiling.
+- Take parts, constants and row layouts from this package by absolute imports. The cache follows
+  those to tell when a kernel is stale.
 """
 
 import functools
 import gc
+import hashlib
 import logging
-import zlib
+import re
 from collections.abc import Callable
-from contextlib import suppress
-from importlib import resources
-from importlib.resources.abc import Traversable
-from types import FunctionType, SimpleNamespace
+from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import binding as llvm
 from llvmlite import ir
-from numba.core import cgutils, event, typed_passes, untyped_passes
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import CompilerBase, DefaultPassBuilder
-from numba.core.types import unliteral
-from numba.extending import intrinsic
+from numba import types
+from numba.core import cgutils, event
+from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -30,129 +36,77 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
 
-_CHECKS_BOUNDS = bool(vars(numba.config).get("BOUNDSCHECK"))
-# Numba's passes for what no kernel has, such as closures, array expressions and exceptions.
-_NEEDLESS_PASSES = (
-    untyped_passes.WithLifting,
-    untyped_passes.InlineClosureLikes,
-    untyped_passes.MakeFunctionToJitFunction,
-    untyped_passes.InlineInlinables,
-    untyped_passes.LiteralUnroll,
-    untyped_passes.DeadBranchPrune,
-    untyped_passes.FindLiterallyCalls,
-    untyped_passes.LiteralPropagationSubPipelinePass,
-    untyped_passes.RewriteDynamicRaises,
-    typed_passes.InlineOverloads,
-    typed_passes.NopythonRewrites,
-    typed_passes.AnnotateTypes,
-)
-
-
-class _KernelCode(JITCodeLibrary):
-    """Optimised once, with all its parts in place. Numba would do so three times over."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-        # The loops are short, so vectorising or unrolling them makes them slower.
-        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
-        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
-        builder.getModulePassManager().run(self._final_module, builder)
-
-
-class _PartCode(_KernelCode):
-    """It runs only inside kernels, so it needs no machine code of its own."""
-
-    codegen = SimpleNamespace(set_env=lambda name, environment: None)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-    def get_pointer_to_function(self, name: str) -> int:
-        return 0
-
-
-class _Compiler(CompilerBase):
-    """Numba's own, without the work that kernels have no use for."""
-
-    def define_pipelines(self) -> list[Any]:
-        state = self.state
-        code = _PartCode if state.flags.no_cpython_wrapper else _KernelCode
-        state.library = cast(Any, code)(state.targetctx.codegen(), state.func_id.func_qualname)
-        state.library.enable_object_caching()
-        pipeline = DefaultPassBuilder.define_nopython_pipeline(state)
-        pipeline.passes[:] = [it for it in pipeline.passes if it[0] not in _NEEDLESS_PASSES]
-        pipeline.finalize()
-        return [pipeline]
-
-
-_OPTIONS: dict[str, Any] = {
-    "pipeline_class": _Compiler,
-    "_nrt": False,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "nogil": True,
-}
-
-
-def kernel(function: Function) -> Function:
-    """Compiles a function that Python calls."""
-    function.__qualname__ += f"_{_edition():08x}"
-    dispatcher = numba.njit(**_OPTIONS)(function)
-    # Without a writable folder the kernel still runs, compiled anew at each start.
-    with suppress(RuntimeError):
-        dispatcher.enable_caching()
-        # Before loading, Numba readies its whole compiler: a third of our start, and needless.
-        cache: Any = vars(dispatcher)["_cache"]
-        cache.load_overload = cache._load_overload
-    return cast(Function, dispatcher)
-
-
-def direct_kernel(function: Function) -> Function:
-    """A kernel that is always given the same types, with every array contiguous.
-
-    To check its many arrays takes longer than to run one event, so only the first call does. Where
-    bounds are checked, as in the fuzz test, every call does, and other types are an error.
-    """
-    dispatcher = entry = cast(Any, kernel(function))
-
-    def call(*arguments: Any) -> Any:
-        nonlocal entry
-        result = entry(*arguments)
-        if entry is dispatcher:
-            (only,) = dispatcher.overloads.values()
-            entry = dispatcher if _CHECKS_BOUNDS else only.entry_point
-        return result
-
-    return cast(Function, call)
+_OPTIONS: dict[str, Any] = {"boundscheck": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_ROOT = Path(__file__).parent.parent
+_IMPORT = re.compile(rb"(?:from|import) (stream_nb[\w.]*)(?: import (\([^)]*|.*))?")
 
 
 def part(function: Function) -> Function:
-    """Compiles a function that only kernels call."""
-    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
-    dispatcher: Any = numba.njit(**options)(function)
-    # Numba would compile it again for each constant that a caller gives.
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda given, named: template(
-        tuple(map(unliteral, given)), named
-    )
-    return cast(Function, dispatcher)
+    """Lets kernels call the function, which is compiled into each of them."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def interpreted(function: Function) -> Function:
+    """Returns a part as plain Python, so that other code can use the kernels' own formulas."""
+    return function
+
+
+def kernel(function: Function) -> Function:
+    """Compiles a function that Python calls. It runs without the GIL."""
+
+    def enter(*arguments: Any) -> Any:
+        return _body(*_borrowed(arguments))  # type: ignore[name-defined, call-arg]  # noqa: F821
+
+    # Numba cannot cache a closure over a function, so each kernel gets globals of its own.
+    scope = {"__name__": function.__module__, "_body": part(function), "_borrowed": _borrowed}
+    entry = FunctionType(enter.__code__, scope, function.__name__)
+    # The cache's files are named after this, so a change to any source leaves them unused.
+    checksum = source_checksum(Path(function.__code__.co_filename))
+    entry.__qualname__ = f"{function.__module__}.{function.__name__}_{checksum}"
+    entry.__doc__ = function.__doc__
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(entry))
+    except RuntimeError:  # no folder is writable, so it is compiled at every start
+        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(entry))
 
 
 @intrinsic
-def _prefetch(context: Any, array: Any, index: Any) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = target.make_array(array)(target, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+def _borrowed(typing_context: Any, arguments: Any) -> Any:
+    """Returns the arguments with arrays that own no memory, like those of `numba.carray`.
+
+    The caller keeps them alive. Counting references to them would take an atomic operation for
+    each array at each call of a part, which costs several times the arithmetic.
+    """
+
+    def borrow(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.Array):
+            array = cgutils.create_struct_proxy(kind)(context, builder, value=value)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()  # public, as in Numba's guide to extensions
+        if isinstance(kind, types.BaseTuple):
+            for place, member in enumerate(cast(Any, kind)):
+                item = borrow(context, builder, member, builder.extract_value(value, place))
+                value = builder.insert_value(value, item, place)
+        elif not isinstance(kind, types.Number | types.Boolean | types.Record | types.NoneType):
+            raise TypeError(f"a kernel takes arrays, numbers and tuples of them, not {kind}")
+        return value
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return borrow(context, builder, arguments, values[0])
+
+    return arguments(arguments), generate
+
+
+@intrinsic
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = cgutils.create_struct_proxy(array)(context, builder, value=values[0]).data
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        address = builder.bitcast(builder.gep(data, [values[1]]), pointer)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         # To read, to keep in every cache, and as data.
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])
+        builder.call(function, [address, flag(0), flag(3), flag(1)])
 
     return numba.void(array, numba.int64), generate
 
@@ -161,37 +115,30 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
 prefetch = cast(Callable[[Array, Any], None], _prefetch)
 
 
-def interpreted(compiled: Function) -> Function:
-    """A part as plain Python, so that code outside the kernels can use their very formulas."""
-    function = vars(compiled)["py_func"]
-    called = {
-        name: interpreted(it)
-        for name in function.__code__.co_names
-        if hasattr(it := function.__globals__.get(name), "py_func")
-    }
-    return cast(Function, FunctionType(function.__code__, function.__globals__ | called))
+def source_checksum(module: Path) -> str:
+    """Hashes a module and all that it imports from this package, directly or not.
+
+    Numba's cache watches one file, but a kernel takes in parts, constants and layouts from others.
+    """
+    sources, unread = dict[Path, bytes](), [module]
+    while unread:
+        if (path := unread.pop()) not in sources:
+            sources[path], imported = _scanned(path)
+            unread += imported
+    return hashlib.blake2b(b"".join(sorted(sources.values())), digest_size=8).hexdigest()
 
 
 @functools.cache
-def _edition() -> int:
-    package = resources.files("stream_nb")
-    own = zlib.crc32((package / "compiled.py").read_bytes())
-    return source_checksum(package / "model") ^ own ^ _CHECKS_BOUNDS
-
-
-def source_checksum(folder: Traversable) -> int:
-    """Of every module below the folder.
-
-    Numba's cache sees only a kernel's own file, but a kernel also takes in parts, constants and
-    row layouts from others.
-    """
-    checksum = 0
-    for entry in sorted(folder.iterdir(), key=lambda it: it.name):
-        if entry.is_dir() and entry.name != "__pycache__":
-            checksum = zlib.crc32(source_checksum(entry).to_bytes(4), checksum)
-        elif entry.name.endswith(".py"):
-            checksum = zlib.crc32(entry.read_bytes(), checksum)
-    return checksum
+def _scanned(module: Path) -> tuple[bytes, list[Path]]:
+    """Returns a module's hash, and the modules of this package that it imports."""
+    source = module.read_bytes() if module.is_file() else b""
+    found = []
+    for package, names in _IMPORT.findall(source):
+        path = _ROOT.joinpath(*package.decode().split("."))
+        members = re.findall(r"\w+", names.decode()) if path.is_dir() else []
+        for stem in (path, *(path / member for member in members)):
+            found += [stem.with_suffix(".py"), stem / "__init__.py"]
+    return hashlib.blake2b(source).digest(), [path for path in found if path.is_file()]
 
 
 class _Compiling(event.Listener):
@@ -205,10 +152,10 @@ class _Compiling(event.Listener):
             self.collecting = gc.isenabled()
             gc.disable()
         self.depth += 1
-        ours = started.data["dispatcher"].py_func.__module__.startswith("stream_nb")
+        ours = (started.data["dispatcher"].py_func.__module__ or "").startswith("stream_nb")
         if ours and not self.announced:
             self.announced = True
-            log.warning("compiling the model's kernels; this takes about 10 s, on first use only")
+            log.warning("compiling the model's kernels; this takes about 20 s, on first use only")
 
     def on_end(self, ended: event.Event) -> None:
         self.depth -= 1

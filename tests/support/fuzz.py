@@ -1,6 +1,6 @@
 """Seeded fuzzing of all that reads untrusted bytes. Anything but a result or a refusal is a bug.
 
-NUMBA_BOUNDSCHECK=1 python -m tests.support.fuzz [ROUNDS] [SEED]
+python -m tests.support.fuzz [ROUNDS] [SEED]
 """
 
 import json
@@ -10,15 +10,12 @@ import sys
 from collections import Counter
 
 import msgspec
-import numpy as np
 import zstandard
 
 from stream_nb.changelog import journal
 from stream_nb.changelog.progress import Progress
 from stream_nb.errors import InputError
 from stream_nb.model.input.features import pack
-from stream_nb.model.input.field_values import _read
-from stream_nb.model.layout import FIELD_VALUE, STEP
 from stream_nb.model.store import saved
 from stream_nb.storage import encoding
 from tests.support.engine import Stream
@@ -198,18 +195,7 @@ def commits(rng):
     _use(stream, rng)
 
 
-def bounds_are_checked():
-    try:
-        text, keys = np.frombuffer(b"\x80", np.uint8), np.zeros(0, np.uint64)
-        sizes, targets = np.ones(2, np.int64)[:1], np.full((1, 2), -1, np.int32)
-        _read(text, sizes, keys, targets, np.zeros(2, STEP), np.zeros(0, FIELD_VALUE))
-    except IndexError:
-        return True
-    return False
-
-
 def main(rounds=150, seed=0):
-    assert bounds_are_checked(), "set NUMBA_BOUNDSCHECK=1"
     tally = Counter()
     for target in (records, packed_features, model_files, commits):
         for number in range(seed, seed + rounds):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from stream_nb.compiled import Array, direct_kernel, part
+from stream_nb.compiled import Array, kernel, part
 from stream_nb.model.calibration.parameters import (
     RUN,
     SQUARES,
@@ -123,7 +123,7 @@ class Calibration:
         return verdicts
 
 
-@direct_kernel
+@kernel
 def _sweep(
     steps: Array,
     rows: ScoreRows,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.compiled import Array, direct_kernel, part
+from stream_nb.compiled import Array, kernel, part
 from stream_nb.model.classes import Classes
 from stream_nb.model.layout import Row, Work
 
@@ -96,7 +96,7 @@ def field_at(row: ScoreRow, number: Row) -> tuple[Row, Row]:
     return key, key + 1
 
 
-@direct_kernel
+@kernel
 def _write(
     work: Work, log_priors: Array, keys: Array, by_name: Array, calibrate: bool, rows: ScoreRows
 ) -> int:

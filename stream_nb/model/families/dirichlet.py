@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from stream_nb.compiled import Array, direct_kernel, interpreted, part
+from stream_nb.compiled import Array, interpreted, kernel, part
 from stream_nb.model import layout
 from stream_nb.model.families.family import Description, Inquiry
 from stream_nb.model.families.keyed import KeyedTable
@@ -121,7 +121,7 @@ class Categorical(Dirichlet):
         } | super().describe(inquiry)
 
 
-@direct_kernel
+@kernel
 def _sweep(store: Store, work: Work, first: int, end: int, terms: Array) -> int:
     family = store.index.head[0].family
     for number in range(first, end):
