@@ -9,6 +9,9 @@ a negative one counts from the end, and a division by zero gives what NumPy woul
   borrows its arguments, so a view of one must not outlive the call.
 - Borrowed arrays have no reference counts, so tuples of them, slices and rows are free to pass to
   parts. An array that a kernel allocates is counted: keep that out of hot loops.
+- In a hot loop, copy a row's fields to local variables first, as every store makes the compiler
+  read them again, and index by `unsigned(place)`. Loops over plain arrays can be vectorised, and
+  loops over structured ones cannot.
 - A part is copied into every place that calls it, so each call of a large one slows compiling.
 - Take parts, constants and row layouts from this package by absolute imports. The cache follows
   those to tell when a kernel is stale.
@@ -25,6 +28,7 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, event
@@ -39,6 +43,10 @@ log = logging.getLogger(__name__)
 _OPTIONS: dict[str, Any] = {"boundscheck": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _ROOT = Path(__file__).parent.parent
 _IMPORT = re.compile(rb"(?:from|import) (stream_nb[\w.]*)(?: import (\([^)]*|.*))?")
+
+
+# An index of this type is never counted from the end, which saves a few instructions.
+unsigned = np.uint64
 
 
 def part(function: Function) -> Function:
@@ -59,7 +67,7 @@ def kernel(function: Function) -> Function:
 
     # Numba cannot cache a closure over a function, so each kernel gets globals of its own.
     scope = {"__name__": function.__module__, "_body": part(function), "_borrowed": _borrowed}
-    entry = FunctionType(enter.__code__, scope, function.__name__)
+    entry = FunctionType(enter.__code__.replace(co_name=function.__name__), scope)
     # The cache's files are named after this, so a change to any source leaves them unused.
     checksum = source_checksum(Path(function.__code__.co_filename))
     entry.__qualname__ = f"{function.__module__}.{function.__name__}_{checksum}"

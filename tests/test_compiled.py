@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from stream_nb import compiled
-from stream_nb.compiled import Array, kernel, part
+from stream_nb.compiled import Array, kernel, part, unsigned
 
 SOURCES = {
     "__init__.py": "",
@@ -86,7 +86,7 @@ class Pair(NamedTuple):
 
 @part
 def _element(pair, index):
-    return pair.numbers[pair.places[index]]
+    return pair.numbers[unsigned(pair.places[index])]
 
 
 def _total(pair):
@@ -97,11 +97,12 @@ def _total(pair):
     return total
 
 
-def test_a_part_refuses_an_index_out_of_bounds():
+@pytest.mark.parametrize("place", [5, -1])
+def test_a_part_refuses_an_index_out_of_bounds(place):
     total = kernel(_total)
     assert total(Pair(np.array([1, 2, 3]), np.arange(4.0))) == 4
     with pytest.raises(IndexError):
-        total(Pair(np.array([1, 5]), np.arange(4.0)))
+        total(Pair(np.array([1, place]), np.arange(4.0)))
 
 
 def test_a_kernel_counts_no_references_to_its_arguments():

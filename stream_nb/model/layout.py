@@ -55,7 +55,7 @@ FIELD_VALUE = np.dtype(
         ("end_token", "i4"),
         ("known", "i4"),  # tokens that gave evidence; 0 if the value gave none
         ("kind", "i1"),
-        ("ascii", "?"),
+        ("normal", "?"),  # it is known to need no Unicode normalisation
     ],
     align=True,
 )
@@ -98,7 +98,7 @@ class Routed(NamedTuple):
 
     joined: bytes  # the events' features
     values: Array
-    ascii: bool  # all of its texts are
+    normal: bool  # all of its values are
 
 
 class Work(NamedTuple):

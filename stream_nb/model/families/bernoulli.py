@@ -12,7 +12,14 @@ import numpy as np
 from stream_nb.compiled import Array, interpreted, kernel, part
 from stream_nb.model.families.family import Context, Inquiry
 from stream_nb.model.families.keyed import KeyedTable
-from stream_nb.model.families.keyed_rows import CELL, Store, count_token, find_cell, locate
+from stream_nb.model.families.keyed_rows import (
+    CELL,
+    Store,
+    count_token,
+    find_cell,
+    locate,
+    update_of,
+)
 from stream_nb.model.families.keyed_view import Beta
 from stream_nb.model.input import scalars
 from stream_nb.model.input.tokens import text_traits
@@ -206,13 +213,13 @@ def _add_powers(summary: Row, count: float, sign: float) -> None:
 def _count(
     store: Store, summaries: Array, step: Row, value: Row, tokens: Array, text: Array
 ) -> None:
-    column = step.label
+    column, update = step.label, update_of(step, value)
     messages = changed(store.mass[value.field, column], step.weight, step.scale)
     store.mass[value.field, column] = messages
     summary = _summary(store, summaries, value.field, column)
     for number in range(value.first_token, value.end_token):
         token = tokens[number]
-        before = count_token(store, step, value, token, text)
+        before = count_token(store, update, token, text)
         if before >= 0:
             cell = store.index.cells[_place(store, token.row, column)]
             if cell.link == _RARE:

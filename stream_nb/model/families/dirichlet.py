@@ -9,11 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from stream_nb.compiled import Array, interpreted, kernel, part
+from stream_nb.compiled import Array, interpreted, kernel, part, unsigned
 from stream_nb.model import layout
 from stream_nb.model.families.family import Description, Inquiry
 from stream_nb.model.families.keyed import KeyedTable
-from stream_nb.model.families.keyed_rows import Store, count_token, locate
+from stream_nb.model.families.keyed_rows import Store, count_token, locate, update_of
 from stream_nb.model.families.keyed_view import Beta
 from stream_nb.model.input import scalars
 from stream_nb.model.input.tokens import LENGTH, text_traits
@@ -24,35 +24,34 @@ from stream_nb.settings.model import FeatureSettings
 MAX_MESSAGE_MASS = 1000
 _MAX_COMBINATIONS = 1e200
 
-_TERMS = np.dtype(  # of one class
-    [
-        *((coefficient, "f8") for coefficient in ("own", "pooled", "prior")),
-        ("strength", "f8"),  # of the posterior
-        ("seen", "f8"),  # while a token is scored: its count
-        ("product", "f8"),  # of the latest tokens' probabilities
-    ]
-)
+# The rows of `terms`, which has a column for each class. Rows let loops over classes be vectorised.
+_OWN, _POOLED, _PRIOR = range(3)  # the coefficients of the three numbers
+_STRENGTH = 3  # of the posterior
+_SEEN = 4  # the count of the token that is being scored
+_PRODUCT = 5  # of the latest tokens' probabilities
+_TERMS = 6
+_SMALLEST_PRODUCT = 1e-280
 
 
 class Dirichlet(KeyedTable):
     def fit(self, fields: int, classes: int) -> None:
         super().fit(fields, classes)
-        self._terms = np.zeros(classes, _TERMS)
+        self._terms = np.zeros((_TERMS, classes))
 
     def run(self, work: Work, first: int, end: int) -> int:
         return _sweep(self.store, work, first, end, self._terms)
 
     def posterior(self, inquiry: Inquiry, counts: Array, listed: Array) -> Beta:
         field, traits, classes = inquiry.field, inquiry.traits, counts.shape[1]
-        terms, mean = np.zeros(classes, _TERMS).view(np.recarray), np.full(counts.shape, np.nan)
+        terms, mean = np.zeros((_TERMS, classes)), np.full(counts.shape, np.nan)
         possible = self._possible(inquiry)
         if interpreted(_set_terms)(self.store, inquiry.now, field, traits, possible, terms):
             probability = interpreted(_probability)
             for value, column in np.ndindex(counts.shape):
                 own, pooled = float(counts[value, column]), counts[value].sum()
                 pseudo = float(listed[value] or traits.alpha)
-                mean[value, column] = probability(terms[column], own, pooled, pseudo)
-        return Beta(mean, np.array(terms["strength"]))
+                mean[value, column] = probability(terms, column, own, pooled, pseudo)
+        return Beta(mean, terms[_STRENGTH])
 
     def _possible(self, inquiry: Inquiry) -> float:
         """As for an event that has every field."""
@@ -93,7 +92,9 @@ class Categorical(Dirichlet):
     @staticmethod
     def convert(options: FeatureSettings) -> scalars.Conversion:
         if options.edges:
-            return scalars.AS_NUMBER._replace(convert=partial(scalars.interval, options.edges))
+            return scalars.Conversion(
+                partial(scalars.interval, options.edges), scalars.AS_NUMBER.never_refuses
+            )
         conversions = {"boolean": scalars.AS_BOOLEAN, "binned": scalars.AS_NUMBER}
         return conversions.get(options.type, scalars.AS_CATEGORY)
 
@@ -139,10 +140,11 @@ def _sweep(store: Store, work: Work, first: int, end: int, terms: Array) -> int:
         for index in range(step.first_value, step.end_value if step.weight else 0):
             value = work.values[index]
             if work.fields[value.field].family == family:
-                size = 0
+                update, size = update_of(step, value), 0
                 for place in range(value.first_token, value.end_token):
-                    count_token(store, step, value, work.tokens[place], work.text)
-                    size += work.tokens[place].count
+                    token = work.tokens[unsigned(place)]
+                    count_token(store, update, token, work.text)
+                    size += token.count
                 amount = step.weight * min(size, MAX_MESSAGE_MASS)
                 mass = store.mass[value.field, step.label]
                 store.mass[value.field, step.label] = changed(mass, amount, step.scale)
@@ -168,14 +170,14 @@ def _set_terms(
 ) -> bool:
     """The prior and the posterior. Returns False for a field with no counts."""
     total = mass = 0.0
-    for column in range(len(terms)):
+    for column in range(terms.shape[1]):
         total += store.totals[field, column]
         mass += store.mass[field, column]
     if total <= 0 or mass <= 0:
         return False
     classes = step.live if traits.smoothing == PROPORTIONAL else 1
     prior = traits.alpha * classes * possible + traits.listed
-    for column in range(len(terms)):
+    for column in range(terms.shape[1]):
         own_total, share = store.totals[field, column], store.mass[field, column] / mass
         if traits.complement:
             own_total, share = max(total - own_total, 0.0), 1 - share
@@ -188,67 +190,71 @@ def _set_terms(
         if traits.complement and own:
             own, pooled = -own, own
         denominator = own_total * step.scale + prior
-        terms[column].own = own * step.scale / denominator
-        terms[column].pooled = pooled * step.scale / denominator
-        terms[column].prior = classes / denominator
-        terms[column].strength = strength * denominator
-        terms[column].product = 1.0
+        terms[_OWN, column] = own * step.scale / denominator
+        terms[_POOLED, column] = pooled * step.scale / denominator
+        terms[_PRIOR, column] = classes / denominator
+        terms[_STRENGTH, column] = strength * denominator
+        terms[_PRODUCT, column] = 1.0
     return True
 
 
 @part
-def _probability(term: Row, count: float, total: float, pseudo: float) -> float:
-    counted: float = max(count * term.own + total * term.pooled, 0.0)
-    prior: float = pseudo * term.prior
+def _probability(terms: Array, column: int, count: float, total: float, pseudo: float) -> float:
+    counted: float = max(count * terms[_OWN, column] + total * terms[_POOLED, column], 0.0)
+    prior: float = pseudo * terms[_PRIOR, column]
     return counted + prior
 
 
 @part
 def _score(store: Store, work: Work, index: int, traits: Row, terms: Array) -> None:
-    value, evidence, classes = work.values[index], work.evidence, len(terms)
-    rows, cells = store.index.rows, store.index.cells
+    """Adds one value's log-likelihood in each class to its evidence."""
+    value, evidence, classes = work.values[index], work.evidence, terms.shape[1]
+    rows, cells, explained = store.index.rows, store.index.cells, len(work.token_evidence) > 0
+    alpha, scores_unseen = traits.alpha, traits.domain > 0 or traits.joint
     # A complement's probability is a divisor, so even under MLE it must not be 0.
     sign, least = (-1.0, 1e-30) if traits.complement else (1.0, 0.0)
-    # A logarithm costs as much as twenty products, so take one for several smoothed tokens.
-    run, pending = 8 if traits.alpha > 1e-15 else 1, 0
+    # A logarithm costs as much as twenty products, so probabilities are multiplied for as long as
+    # `bound`, which no class's product is below, shows that none can underflow.
+    bound, least_prior, known = 1.0, math.inf, 0
+    for column in range(classes):
+        least_prior = min(least_prior, terms[_PRIOR, column])
     for number in range(value.first_token, value.end_token):
-        token = work.tokens[number]
-        total = rows[token.row].total if token.row >= 0 else 0.0
-        if not (total > 0 or token.pseudo or traits.domain or traits.joint):
+        token = work.tokens[unsigned(number)]
+        total = rows[unsigned(token.row)].total if token.row >= 0 else 0.0
+        if not (total > 0 or token.pseudo or scores_unseen):
             continue
-        if token.form >= LENGTH and not value.known:
+        if token.form >= LENGTH and not known:
             continue  # a text of unknown words is not judged by its length alone
-        value.known += token.count
-        pseudo = token.pseudo if token.pseudo else traits.alpha
-        first = end = 0
+        repeats, pseudo = token.count, token.pseudo if token.pseudo else alpha
+        if known and bound * pseudo * least_prior < _SMALLEST_PRODUCT:
+            _flush(terms, sign, evidence, index)
+            bound = 1.0
+        bound *= min(pseudo * least_prior, 1.0)
+        known += repeats
         if token.row >= 0:
-            first = rows[token.row].first
-            end = first + rows[token.row].size
-        for place in range(first, end):
-            terms[cells[place].column].seen = cells[place].count
-        repeats, explained = token.count, len(work.token_evidence) > 0
+            row = rows[unsigned(token.row)]
+            for place in range(row.first, row.first + max(row.size, 2)):
+                cell = cells[unsigned(place)]
+                terms[_SEEN, unsigned(cell.column)] += cell.count
         for column in range(classes if explained or repeats > 1 else 0):
-            probability = _probability(terms[column], terms[column].seen, total, pseudo)
+            probability = _probability(terms, column, terms[_SEEN, column], total, pseudo)
             log = sign * repeats * math.log(max(probability, least))
             if explained:
                 work.token_evidence[number, column] = log
             if repeats > 1:
                 evidence[index, column] += log
-        for column in range(classes):
-            term = terms[column]
-            probability = _probability(term, term.seen, total, pseudo)
-            term.product *= max(probability, least) if repeats == 1 else 1.0
-            term.seen = 0.0
-        pending += 1
-        if pending == run:
-            pending = _flush(terms, sign, evidence, index)
-    if pending:
+                terms[_SEEN, column] = 0.0
+        for column in range(classes if repeats == 1 else 0):
+            probability = _probability(terms, column, terms[_SEEN, column], total, pseudo)
+            terms[_PRODUCT, column] *= max(probability, least)
+            terms[_SEEN, column] = 0.0
+    value.known = known
+    if known:
         _flush(terms, sign, evidence, index)
 
 
 @part
-def _flush(terms: Array, sign: float, evidence: Array, index: int) -> int:
-    for column in range(len(terms)):
-        evidence[index, column] += sign * math.log(terms[column].product)
-        terms[column].product = 1.0
-    return 0
+def _flush(terms: Array, sign: float, evidence: Array, index: int) -> None:
+    for column in range(terms.shape[1]):
+        evidence[index, column] += sign * math.log(terms[_PRODUCT, column])
+        terms[_PRODUCT, column] = 1.0

@@ -2,6 +2,8 @@
 
 Most tokens occur in few classes, so a row has a cell for each of those only. Its cells lie together
 in the order of their columns, and move to the end of the table's cells when they need more room.
+Every row has room for two, and spare room is blank. Nearly all rows have one cell or two, and the
+processor cannot predict which, so kernels read both.
 
 A row whose counts are all gone is as if absent: it is never used again, and fills no cap. So a
 model that was saved without such rows goes on exactly like one that still has them.
@@ -11,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.compiled import Array, kernel, part, prefetch
+from stream_nb.compiled import Array, kernel, part, prefetch, unsigned
 from stream_nb.model.layout import Row, Work, changed
 
 ROW = np.dtype(
@@ -66,6 +68,16 @@ class Store(NamedTuple):
     distinct: Array  # by field: rows in use, bar those with a prior of their own
 
 
+class Update(NamedTuple):
+    """What one step does to one field. Unlike a row's, its numbers can stay in registers."""
+
+    field: int
+    label: int
+    weight: float
+    scale: float
+    generation: int
+
+
 class Listing(NamedTuple):
     """Some rows' counts, one row after another."""
 
@@ -80,7 +92,9 @@ def repack(old: Index, new: Index, totals: Array) -> None:
     for number in range(old.head[0].rows):
         row = old.rows[number]
         if number + 2 * _AHEAD < len(old.rows):
-            prefetch(new.slots, _home(new, old.rows[number + 2 * _AHEAD].key))
+            prefetch(
+                new.slots, _home(new.slots, new.head[0].salt, old.rows[number + 2 * _AHEAD].key)
+            )
         if row.total > 0:
             copy = new.rows[_new_row(new, row, row.field, old.letters, row.spelled_at)]
             copy.born, size, room = row.born, 0, 2
@@ -119,7 +133,7 @@ def add_counts(
     for number in range(len(rows)):
         given, start = rows[number], end
         end += listing.sizes[number]
-        found = np.int64(index.slots[_slot(index, given.key)])
+        found = np.int64(index.slots[_slot(index, index.head[0].salt, given.key)])
         for place in range(start, end if given.field >= 0 else 0):
             column, count = columns[listing.columns[place]], listing.counts[place] * factor
             if column >= 0 and count > 0:
@@ -133,23 +147,25 @@ def add_counts(
 
 @part
 def _sum_row(cells: Array, row: Row) -> None:
-    total = 0.0
-    for place in range(row.first, row.first + row.size):
-        total += cells[place].count
+    first = unsigned(row.first)
+    total = cells[first].count + cells[first + unsigned(1)].count
+    for place in range(row.first + 2, row.first + row.size):
+        total += cells[unsigned(place)].count
     row.total = total
 
 
 @part
-def _home(index: Index, key: np.uint64) -> np.int64:
-    return np.int64((key * index.head[0].salt) >> np.uint64(32)) & (len(index.slots) - 1)
+def _home(slots: Array, salt: np.uint64, key: np.uint64) -> np.uint64:
+    return ((key * salt) >> np.uint64(32)) & unsigned(len(slots) - 1)
 
 
 @part
-def _slot(index: Index, key: np.uint64) -> np.int64:
-    """The slot that holds the key, or the free one where it belongs."""
-    slot = _home(index, key)
-    while index.slots[slot] >= 0 and index.rows[index.slots[slot]].key != key:
-        slot = (slot + 1) & (len(index.slots) - 1)
+def _slot(index: Index, salt: np.uint64, key: np.uint64) -> np.uint64:
+    """Returns the slot that holds the key, or the free one where it belongs."""
+    slots = index.slots
+    slot = _home(slots, salt, key)
+    while slots[slot] >= 0 and index.rows[unsigned(slots[slot])].key != key:
+        slot = (slot + unsigned(1)) & unsigned(len(slots) - 1)
     return slot
 
 
@@ -157,7 +173,7 @@ def _slot(index: Index, key: np.uint64) -> np.int64:
 def _new_row(index: Index, token: Row, field: int, text: Array, start: int) -> np.int64:
     head = index.head[0]
     number: np.int64 = head.rows
-    index.slots[_slot(index, token.key)] = number
+    index.slots[_slot(index, head.salt, token.key)] = number
     new = index.rows[number]
     new.key, new.total, new.field, new.born = token.key, 0.0, field, head.prunings
     new.first, new.size = head.cells, 0
@@ -175,11 +191,12 @@ def find_cell(cells: Array, row: Row, column: int) -> np.int64:
     """The place of the row's cell for that column, or -1."""
     place: np.int64 = row.first
     size = np.int64(row.size)
-    while size > 1:
+    while True:  # at least once, so that one cell and two take the same branches
         half = size >> 1
-        place += half * (cells[place + half].column <= column)
+        place += half * (cells[unsigned(place + half)].column <= column)
         size -= half
-    return place if size and cells[place].column == column else np.int64(-1)
+        if size <= 1:
+            return place if size and cells[unsigned(place)].column == column else np.int64(-1)
 
 
 @part
@@ -211,23 +228,26 @@ def locate(index: Index, work: Work, number: int) -> bool:
     A table that has been pruned for this step already takes what fits.
     """
     head, step, tokens = index.head[0], work.steps[number], work.tokens
+    slots, salt = index.slots, head.salt
     rows = cells = letters = 0
     for place in range(step.first_value, step.end_value):
         value = work.values[place]
         if work.fields[value.field].family == head.family:
             for at in range(value.first_token, value.end_token):
                 if at + 2 * _AHEAD < len(tokens):
-                    prefetch(index.slots, _home(index, tokens[at + 2 * _AHEAD].key))
-                    prefetch(index.rows, index.slots[_home(index, tokens[at + _AHEAD].key)])
-                token = tokens[at]
-                token.row = found = index.slots[_slot(index, token.key)]
-                if found < 0 or index.rows[found].total <= 0:
+                    far, near = tokens[unsigned(at + 2 * _AHEAD)], tokens[unsigned(at + _AHEAD)]
+                    prefetch(slots, _home(slots, salt, far.key))
+                    prefetch(index.rows, slots[_home(slots, salt, near.key)])
+                token = tokens[unsigned(at)]
+                token.row = found = slots[_slot(index, salt, token.key)]
+                if found < 0 or index.rows[unsigned(found)].total <= 0:
                     token.row = -1
                     rows += 1
                     letters += token.length
                 else:
-                    prefetch(index.cells, index.rows[found].first)
-                    cells += 2 * index.rows[found].size
+                    row = index.rows[unsigned(found)]
+                    prefetch(index.cells, row.first)
+                    cells += 2 * row.size
     head.wanted_rows, head.wanted_cells, head.wanted_letters = rows, cells + 2 * rows, letters
     free = max(head.cap - head.used, 0)
     wanted = min(rows, free) if number == head.pruned_for else rows
@@ -239,29 +259,37 @@ def locate(index: Index, work: Work, number: int) -> bool:
 
 
 @part
-def count_token(store: Store, step: Row, value: Row, token: Row, text: Array) -> float:
+def update_of(step: Row, value: Row) -> Update:
+    return Update(value.field, step.label, step.weight, step.scale, step.generation)
+
+
+@part
+def count_token(store: Store, update: Update, token: Row, text: Array) -> float:
     """Learns or unlearns one token. Returns its count before, or -1 if it has none to change."""
-    index = store.index
+    index, (field, label, weight, scale, generation) = store.index, update
     head = index.head[0]
     if token.row < 0:
-        if step.weight <= 0 or head.used >= head.cap:
+        if weight <= 0 or head.used >= head.cap:
             return -1.0
-        token.row = _new_row(index, token, value.field, text, token.start)
-    row = index.rows[token.row]
-    if step.weight < 0:
-        too_new = head.prunings > 0 and row.born > step.generation
-        if too_new or find_cell(index.cells, row, step.label) < 0:
+        token.row = _new_row(index, token, field, text, token.start)
+    row = index.rows[unsigned(token.row)]
+    if weight < 0:
+        too_new = head.prunings > 0 and row.born > generation
+        if too_new or find_cell(index.cells, row, label) < 0:
             return -1.0
-    cell = index.cells[_own_cell(index, row, step.label)]
+    cell = index.cells[unsigned(_own_cell(index, row, label))]
     before: float = cell.count
-    cell.count = after = changed(before, step.weight * token.count, step.scale)
-    total = store.totals[value.field, step.label]
-    store.totals[value.field, step.label] = changed(total, after - before, step.scale)
+    if weight > 0:
+        cell.count = after = before + weight * token.count
+        store.totals[field, label] += after - before
+    else:
+        cell.count = after = changed(before, weight * token.count, scale)
+        store.totals[field, label] = changed(store.totals[field, label], after - before, scale)
     was_used = row.total > 0
     _sum_row(index.cells, row)
     if was_used != (row.total > 0):
         gained = -1 if was_used else 1
         head.used += gained
         if token.pseudo == 0:
-            store.distinct[value.field] += gained
+            store.distinct[field] += gained
     return before

@@ -8,7 +8,7 @@ import unicodedata
 
 import numpy as np
 
-from stream_nb.model.input.lookalikes import undisguised
+from stream_nb.model.input.lookalikes import may_disguise, undisguised
 
 EDITION = 2
 UNSORTED, SPACE, INVISIBLE, SYMBOL, MARK, UNSPACED, DIGIT, LETTER = range(8)
@@ -34,6 +34,10 @@ _VARIATION_SELECTORS = ((0xFE00, 0xFE0F), (0xE0100, 0xE01EF))
 # Filled as characters are met, because sorting all of Unicode would take a second of each start.
 # It covers all that four bytes of UTF-8 can spell.
 ROLES = {edition: np.zeros(1 << 21, np.uint8) for edition in _UNSPACED}
+# Likewise: whether `normalised` leaves the character as it is, among any others of its kind.
+NORMAL = np.zeros(1 << 21, bool)
+# Letters that Unicode composes with the one before are in this range, or above U+FFFF.
+_HANGUL_JAMO = (0x1100, 0x11FF)
 
 
 def normalised(text: str, rich: bool, edition: int) -> str:
@@ -43,12 +47,24 @@ def normalised(text: str, rich: bool, edition: int) -> str:
     return (undisguised(text) if edition > 1 else text).casefold()
 
 
-def sort_characters(text: str, edition: int) -> None:
-    points, roles = np.frombuffer(text.encode("utf-32-le"), np.uint32), ROLES[edition]
-    for point in set(points[roles.take(points) == UNSORTED].tolist()):
+def sort_characters(text: str) -> None:
+    """Enters the text's new characters in the tables that the kernels read."""
+    points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    for point in set(points[ROLES[EDITION].take(points) == UNSORTED].tolist()):
         character = chr(point)
         in_words = character.isalnum() or character == "_"
-        roles[point] = _role(character, edition) | WORD_CHARACTER * in_words
+        # Another thread may be reading, so the tables that vouch for the others are written last.
+        for edition, roles in ROLES.items():
+            roles[point] = _role(character, edition) | WORD_CHARACTER * in_words
+        NORMAL[point] = _is_normal(character)
+
+
+def _is_normal(character: str) -> bool:
+    category = unicodedata.category(character)
+    composes = category[0] == "M" or _within(character, (_HANGUL_JAMO,))
+    composes |= category[0] == "L" and ord(character) > 0xFFFF
+    forms = {unicodedata.normalize("NFKC", character), character.casefold(), character.lower()}
+    return forms == {character} and not composes and not may_disguise(character)
 
 
 def _role(character: str, edition: int) -> int:
@@ -70,5 +86,4 @@ def _within(character: str, ranges: tuple[tuple[int, int], ...]) -> bool:
     return any(first <= ord(character) <= last for first, last in ranges)
 
 
-for _edition in ROLES:
-    sort_characters("".join(map(chr, range(128))), _edition)
+sort_characters("".join(map(chr, range(128))))

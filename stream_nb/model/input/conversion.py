@@ -6,10 +6,11 @@ from stream_nb.errors import BadEvent
 from stream_nb.model.families.registry import family_of
 from stream_nb.model.input.features import MEMBER, Flat, Value, pack, unpack
 from stream_nb.model.input.scalars import ANY_TYPE, Conversion, bin_edges, category
+from stream_nb.model.input.screening import Screen
 from stream_nb.settings.model import REST, FeatureSettings
 from stream_nb.storage.encoding import ALREADY_CONVERTED
 
-_AS_GIVEN = Conversion(lambda name, value: value, ANY_TYPE)
+_AS_GIVEN = Conversion(lambda name, value: value, ANY_TYPE, ANY_TYPE)
 _UNCOUNTED = Conversion(lambda name, value: None, ANY_TYPE)
 
 
@@ -27,7 +28,15 @@ class Converter:
         self._named = dict.fromkeys(members, _UNCOUNTED) | named
         self._named |= dict.fromkeys(self._joints, _UNCOUNTED)
         self._converters = {name: it.convert for name, it in self._named.items()}
-        self._strict = [(name, *it) for name, it in named.items() if it.never_refuses != ANY_TYPE]
+        self._strict = [
+            (name, conversion.convert, conversion.never_refuses)
+            for name, conversion in named.items()
+            if conversion.never_refuses != ANY_TYPE
+        ]
+        kept = {name: conversion.keeps for name, conversion in self._named.items()}
+        kept[ALREADY_CONVERTED] = frozenset()
+        # A joint adds features, so then every event changes.
+        self._screen = Screen({}, frozenset()) if self._joints else Screen(kept, self._rest.keeps)
 
         self._dropped = {name: it.type == "ignore" for name, it in self._declared.items()}
         self._rest_dropped = self._dropped.pop(REST, False) and REST not in members
@@ -50,7 +59,7 @@ class Converter:
         for name, convert, safe in self._strict:
             if type(value := features.get(name)) not in safe:
                 convert(name, value)
-        convert, safe = self._rest
+        convert, safe, _ = self._rest
         if safe is not ANY_TYPE:
             for name, value in features.items():
                 if type(value) not in safe and name not in self._named:
@@ -61,7 +70,10 @@ class Converter:
         """Each event's features as the families count them."""
         if not self._named and self._rest is _AS_GIVEN:
             return packed
-        return [pack(self._fitting(unpack(it))) for it in packed]
+        converted = list(packed)
+        for number in self._screen.changing(packed):
+            converted[number] = pack(self._fitting(unpack(packed[number])))
+        return converted
 
     def _fitting(self, features: Flat) -> Flat:
         """An event may have been admitted under other settings. What no longer fits is missing."""

@@ -4,8 +4,10 @@ import numpy as np
 
 from stream_nb.compiled import Array, kernel
 from stream_nb.errors import StateError
+from stream_nb.model.input.characters import NORMAL
 from stream_nb.model.input.features import MAX_NAME
 from stream_nb.model.input.fields import Fields
+from stream_nb.model.input.tokens import in_normal_form
 from stream_nb.model.input.unpacking import read_feature, read_width
 from stream_nb.model.layout import FIELD_VALUE, Routed, find_sorted
 
@@ -23,29 +25,29 @@ class Router:
 
     def values(self, packed: list[bytes], steps: Array, source: int) -> Routed:
         """Adds the fields that the steps teach."""
-        joined, sizes = b"".join(packed), np.array(list(map(len, packed)), np.int64)
-        values, astray, is_ascii = self._read(joined, sizes, steps)
+        joined, sizes = b"".join(packed), np.fromiter(map(len, packed), np.int64, len(packed))
+        values, astray, all_normal = self._read(joined, sizes, steps)
         if astray:
             if self._add_routes(joined, values[values["field"] < 0], steps):
-                values, astray, is_ascii = self._read(joined, sizes, steps)
+                values, astray, all_normal = self._read(joined, sizes, steps)
             lost = values["field"] < 0
             self.dropped += int(np.count_nonzero(steps["weight"][values["step"][lost]] > 0))
             values = _only(values, ~lost, steps)
         if self._fields.revisions.count:
             values = self._as_learned(values, steps, source)
-        return Routed(joined, values, is_ascii)
+        return Routed(joined, values, all_normal)
 
     def _read(self, joined: bytes, sizes: Array, steps: Array) -> tuple[Array, bool, bool]:
         text = np.frombuffer(joined, np.uint8)
         while True:
             values = np.empty(self._room + self._room // 4, FIELD_VALUE)
-            self._room, count, astray, is_ascii = _read(
-                text, sizes, self._keys, self._targets, steps, values
+            self._room, count, astray, all_normal = _read(
+                text, sizes, self._keys, self._targets, NORMAL, steps, values
             )
             if count == _CORRUPT:
                 raise StateError("the stored features of an event are corrupt")
             if self._room <= len(values):
-                return values[:count], astray, is_ascii
+                return values[:count], astray, all_normal
 
     def _as_learned(self, values: Array, steps: Array, source: int) -> Array:
         """An event is not unlearned from a field that was declared only after it was learned."""
@@ -88,34 +90,41 @@ def _only(values: Array, kept: Array, steps: Array) -> Array:
 
 @kernel
 def _read(
-    text: Array, sizes: Array, keys: Array, targets: Array, steps: Array, values: Array
+    text: Array,
+    sizes: Array,
+    keys: Array,
+    targets: Array,
+    normal: Array,
+    steps: Array,
+    values: Array,
 ) -> tuple[int, int, bool, bool]:
     """Returns the room that is needed in `values`, and reads on only while it is there.
 
-    Then: how many it read, whether any has no field, and whether all are ASCII.
+    Then: how many it read, whether any has no field, and whether all are in normal form.
     """
     room = count = end = 0
-    astray, is_ascii = False, True
+    astray, all_normal = False, True
     for number in range(len(steps)):
         start, end = end, end + sizes[number]
         width, position = read_width(text, start, end)
         if width < 0:
-            return 0, _CORRUPT, astray, is_ascii
+            return 0, _CORRUPT, astray, all_normal
         room += 2 * width
         steps[number].first_value = count
         for _ in range(width if room <= len(values) else 0):
             value = values[count]
             position = read_feature(text, position, end, value)
             if position < 0:
-                return 0, _CORRUPT, astray, is_ascii
+                return 0, _CORRUPT, astray, all_normal
             if value.kind >= 0:
+                value.normal = in_normal_form(text, value, normal)
                 route = find_sorted(keys, value.route)
                 value.step, value.field, value.known = number, targets[route, 0], 0
-                astray, is_ascii = astray or route < 0, is_ascii and value.ascii
+                astray, all_normal = astray or route < 0, all_normal and value.normal
                 count += 1
                 if targets[route, 1] >= 0:
                     values[count] = value
                     values[count].field = targets[route, 1]
                     count += 1
         steps[number].end_value = count
-    return room, count, astray, is_ascii
+    return room, count, astray, all_normal

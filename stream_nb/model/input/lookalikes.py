@@ -24,12 +24,17 @@ _FOREIGN_LETTER = re.compile(f"[{_FOREIGN}]")
 _WORD = re.compile(r"[^\W\d_]+")
 
 
+def may_disguise(text: str) -> bool:
+    """Returns whether the text has a letter of a kind that can imitate a Latin one."""
+    return bool(_UNUSUAL.search(text))
+
+
 def undisguised(text: str) -> str:
     """
     >>> undisguised("ꜰʀᴇᴇ c\u0430sh")
     'free cash'
     """
-    if not (_UNUSUAL.search(text) and _SUSPECT.search(text)):
+    if not (may_disguise(text) and _SUSPECT.search(text)):
         return text
     twins = _twins()
     latin = {word: word.translate(twins) for word in _WORD.findall(text) if not word.isascii()}

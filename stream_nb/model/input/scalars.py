@@ -22,6 +22,8 @@ ANY_TYPE = frozenset((*_KINDS, NoneType))
 class Conversion(NamedTuple):
     convert: Callable[[str, Any], Value]  # takes the feature's name, and a value that is not None
     never_refuses: frozenset[type] = frozenset((NoneType,))
+    # Finite numbers and normalised strings of these types come out of `convert` as they went in.
+    keeps: frozenset[type] = frozenset()
 
 
 def category(name: str, value: Value) -> str | None:
@@ -77,6 +79,6 @@ def mismatch(name: str, value: Value, expected: str) -> BadEvent:
     return BadEvent("bad_feature", f"{quoted(name)} is {_KINDS[type(value)]}, expected {expected}")
 
 
-AS_CATEGORY = Conversion(category, ANY_TYPE)
-AS_BOOLEAN = Conversion(boolean, frozenset((bool, NoneType)))
-AS_NUMBER = Conversion(number, frozenset((float, NoneType)))
+AS_CATEGORY = Conversion(category, ANY_TYPE, frozenset((str,)))
+AS_BOOLEAN = Conversion(boolean, frozenset((bool, NoneType)), frozenset((bool,)))
+AS_NUMBER = Conversion(number, frozenset((float, NoneType)), frozenset((float,)))

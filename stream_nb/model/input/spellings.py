@@ -28,10 +28,10 @@ from stream_nb.model.input.tokens import (
     VALUE,
     folded_character,
 )
-from stream_nb.model.input.unpacking import read_value
+from stream_nb.model.input.unpacking import FLOAT_TAG, read_value
 from stream_nb.model.layout import FIELD_VALUE, Row
 
-_FLOAT, _FLOAT_BYTES = 0xCB, 9  # in MessagePack
+_FLOAT_BYTES = 9  # in MessagePack
 _BLANK, _ANY_DIGIT = ord(" "), ord("#")
 
 
@@ -59,7 +59,7 @@ def spelling(form: int, span: bytes) -> str:
 def respell(rows: Array, letters: bytes, edition: int) -> bytes:
     """Spells each row in a way that depends on its token alone. Sets the rows' lengths."""
     if not letters.isascii():
-        characters.sort_characters(letters.decode(errors="ignore"), edition)
+        characters.sort_characters(letters.decode(errors="ignore"))
     plain = np.empty(int(rows["length"].sum()) + _FLOAT_BYTES * len(rows), np.uint8)
     text, scratch = np.frombuffer(letters, np.uint8), np.zeros(1, FIELD_VALUE)
     return plain[: _respell(rows, text, characters.ROLES[edition], scratch, plain)].tobytes()
@@ -75,7 +75,7 @@ def _respell(rows: Array, text: Array, roles: Array, scratch: Array, plain: Arra
             size = _plain_words(text, row, roles, plain, size)
         elif row.form == BINNED and start < end and read_value(text, start, end, value) >= 0:
             edge = np.float64(value.number).view(np.uint64) >> BIN_SHIFT << BIN_SHIFT
-            plain[size] = _FLOAT
+            plain[size] = FLOAT_TAG
             for byte in range(1, _FLOAT_BYTES):
                 plain[size + byte] = (edge >> np.uint64(64 - 8 * byte)) & np.uint64(0xFF)
             size += _FLOAT_BYTES

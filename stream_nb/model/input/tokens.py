@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.compiled import Array, interpreted, kernel, part
+from stream_nb.compiled import Array, interpreted, kernel, part, unsigned
 from stream_nb.model.input import characters
 from stream_nb.model.input.characters import (
     DIGIT,
@@ -39,7 +39,11 @@ WORD, PAIR, SHAPE, STEM, VALUE, PACKED, BINNED = range(7)
 LENGTH = 32  # and above: the text has from 2 ** (form - LENGTH) units to twice that
 MAX_SPELLING = 255
 _MAX_WORD_SPELLING = 48
+_LEAST_SEEN = 2048  # slots; so many that the tokens of a short text seldom collide
 STEM_LETTERS = 5
+# The roles that continue a unit, as sets of bits.
+_IN_ANY_UNIT = 1 << MARK | 1 << INVISIBLE
+_IN_WORDS = _IN_ANY_UNIT | 1 << DIGIT | 1 << LETTER
 BIN_SHIFT = np.uint64(49)  # leaves the sign, the exponent and three bits of the mantissa
 
 
@@ -58,7 +62,8 @@ def cut(routed: Routed, fields: Array, max_tokens: int, edition: int) -> Tokens:
     joined, values, _ = routed
     text, roles = np.frombuffer(joined, np.uint8), characters.ROLES[edition]
     most = _most_in_python(len(joined), max_tokens)
-    seen, room = np.empty(4 * most, np.int32), len(joined) // 2 + len(values) + most
+    seen = np.empty(max(4 * most, _LEAST_SEEN), np.int32)
+    room = len(joined) // 2 + len(values) + most
     while True:
         tokens = np.empty(room, TOKEN)
         count, cut_short = _cut(text, values, fields, roles, max_tokens, seen, tokens)
@@ -68,11 +73,11 @@ def cut(routed: Routed, fields: Array, max_tokens: int, edition: int) -> Tokens:
 
 
 def normalised(routed: Routed, fields: Array, edition: int) -> Routed:
-    """The kernel folds the case of ASCII only. Other texts are appended in their normal form."""
-    joined, values, is_ascii = routed
-    if is_ascii:
+    """Appends the normal form of each text that needs more than the kernel's folding of ASCII."""
+    joined, values, all_normal = routed
+    if all_normal:
         return routed
-    (foreign,) = (~values["ascii"]).nonzero()
+    (foreign,) = (~values["normal"]).nonzero()
     cuttings = fields["cutting"][values["field"][foreign]]
     foreign, are_rich = foreign[cuttings >= WORDS], (cuttings[cuttings >= WORDS] == RICH).tolist()
     spans = map(slice, values["start"][foreign].tolist(), values["end"][foreign].tolist())
@@ -83,14 +88,14 @@ def normalised(routed: Routed, fields: Array, edition: int) -> Routed:
     pieces = [joined, *map(str.encode, texts)]
     ends = np.fromiter(map(len, pieces), np.int64, len(pieces)).cumsum()
     values["start"][foreign], values["end"][foreign] = ends[:-1], ends[1:]
-    characters.sort_characters("".join(texts), edition)
+    characters.sort_characters("".join(texts))
     return Routed(b"".join(pieces), values, False)
 
 
 @part
 def _most_tokens(size: int, limit: int) -> int:
-    """No character gives more than three: itself, its pair and its shape."""
-    return min(3 * size + 1, limit + 2)
+    """Bounds the room for a text's tokens. A character gives at most itself, a pair and a shape."""
+    return min(3 * size + 1, limit + 3)
 
 
 _most_in_python = interpreted(_most_tokens)
@@ -112,10 +117,7 @@ def _cut(
             return -1, 0
         value.first_token = count
         if field.cutting >= WORDS:
-            mask = 1
-            while mask < 2 * most - 1:
-                mask = 2 * mask + 1
-            count, whole = _cut_text(text, value, field, roles, limit, seen[: mask + 1], tokens)
+            count, whole = _cut_text(text, value, field, roles, limit, seen, tokens)
             cut_short += not whole
         elif field.cutting == WHOLE or (field.cutting == BIN and value.kind != STRING):
             form = VALUE if value.kind == STRING else PACKED
@@ -133,50 +135,64 @@ def _cut(
 def _cut_text(
     text: Array, value: Row, field: Row, roles: Array, limit: int, seen: Array, tokens: Array
 ) -> tuple[int, bool]:
-    """Returns where its tokens end, and whether they are all of them."""
-    rich, field_key, mask = field.cutting == RICH, field.key, len(seen) - 1
+    """Writes one text's tokens. Returns where they end, and whether the limit let all in."""
+    rich = field.cutting == RICH
     position, end = np.int64(value.start), np.int64(value.end)
-    own: Row = np.int64(value.first_token)
-    count: int = own
-    previous, previous_start, units = HASH_START, -1, 0
-    while position < end:
+    first: Row = np.int64(value.first_token)
+    count, last = first, first + limit
+    previous, previous_start, units = HASH_START, 0, 0
+    while position < end and count <= last:
         start, position, size, word, shape, stem = _next_unit(text, position, end, roles, rich)
         if size < (1 if rich else 2):
             continue
-        for form in range(STEM + 1 if rich else PAIR):
-            key, first = word, start
-            if form == PAIR and units:
-                key, first = combine(previous, word), previous_start
-            elif form == SHAPE and shape != word:
-                key = combine(shape, np.uint64(SHAPE))
-            elif form == STEM and size >= STEM_LETTERS and shape == word:
-                key = combine(stem, np.uint64(STEM))
-            elif form != WORD:
-                continue
-            if limit == 0:
-                return count, False
-            limit -= 1
-            key = combine(field_key, key)
-            # `seen` holds token numbers. Those of earlier values are lower, and so count as free.
-            slot = np.int64(key) & mask
-            while seen[slot] >= own and tokens[seen[slot]].key != key:
-                slot = (slot + 1) & mask
-            if seen[slot] >= own:
-                tokens[seen[slot]].count += field.repeats
-            else:
-                seen[slot] = count
-                _fill(tokens[count], key, first, min(position - first, _MAX_WORD_SPELLING), form)
-                count += 1
+        length = min(position - start, _MAX_WORD_SPELLING)
+        _fill(tokens[unsigned(count)], word, start, length, WORD)
+        count += 1
+        if rich:
+            # Each is written and then kept or not, which costs less than a mispredicted branch.
+            both = min(position - previous_start, _MAX_WORD_SPELLING)
+            _fill(tokens[unsigned(count)], combine(previous, word), previous_start, both, PAIR)
+            count += units > 0
+            key, form = (stem, STEM) if shape == word else (shape, SHAPE)
+            _fill(tokens[unsigned(count)], combine(key, np.uint64(form)), start, length, form)
+            count += (shape != word) | (size >= STEM_LETTERS)
         previous, previous_start, units = word, start, units + 1
-    if rich and units > 1 and limit:
+    kept = _merge_repeats(tokens, first, min(count, last), field, seen)
+    if rich and units > 1 and count < last:
         doublings = 0
         while units >> (doublings + 1):
             doublings += 1
         # Its span is empty: the form alone spells it.
         form = LENGTH + doublings
-        _fill(tokens[count], combine(field_key, np.uint64(form)), 0, 0, form)
-        count += 1
-    return count, True
+        _fill(tokens[kept], combine(field.key, np.uint64(form)), 0, 0, form)
+        kept += 1
+    return kept, count <= last
+
+
+@part
+def _merge_repeats(tokens: Array, first: int, end: int, field: Row, seen: Array) -> int:
+    """Keys one text's tokens by its field, and keeps the first of each. Returns where they end.
+
+    `seen` is a hash table of token numbers. Those of earlier texts are lower, so count as free.
+    """
+    field_key, mask, kept = field.key, _LEAST_SEEN - 1, first
+    while mask < 2 * (end - first):
+        mask = 2 * mask + 1
+    for number in range(first, end):
+        token = tokens[unsigned(number)]
+        key = combine(field_key, token.key)
+        slot = np.int64(key) & mask
+        found = seen[unsigned(slot)]
+        while found >= first and tokens[unsigned(found)].key != key:
+            slot = (slot + 1) & mask
+            found = seen[unsigned(slot)]
+        if found >= first:
+            tokens[found].count += field.repeats
+        else:
+            seen[unsigned(slot)] = kept
+            _fill(tokens[unsigned(kept)], key, token.start, token.length, token.form)
+            kept += 1
+    return kept
 
 
 @part
@@ -188,33 +204,52 @@ def _next_unit(
     Returns its start, its end, its characters, and three hashes: of all of it, of all of it with
     the digits alike, and of its first letters.
     """
-    start, size, in_word = position, 0, False
+    point = width = role = size = 0
+    while position < end:
+        point, width, role = _character(text, position, end, roles, rich)
+        if role > INVISIBLE:
+            break
+        position += width
+    start, continuing = position, _IN_WORDS if role >= DIGIT else _IN_ANY_UNIT
     word = shape = stem = HASH_START
     while position < end:
-        point, width = folded_character(text, position, end)
-        role = roles[point] & ROLE
-        if not rich:
-            role = LETTER if roles[point] & WORD_CHARACTER else SPACE
-        if role <= SPACE or role == INVISIBLE:
-            if size and role != INVISIBLE:
-                break
-        elif size and role != MARK and not (in_word and role >= DIGIT):
-            break
-        else:
-            if not size:
-                start, in_word = position, role >= DIGIT
+        if role != INVISIBLE:
             size += 1
             word = hash_more(word, point)
             shape = hash_more(shape, 0 if role == DIGIT else point)
             stem = word if size <= STEM_LETTERS else stem
-        position = min(position + width, end)
-    return start, position, size, word, shape, stem
+        position += width
+        if position < end:
+            point, width, role = _character(text, position, end, roles, rich)
+            if not continuing >> role & 1:
+                break
+    return start, min(position, end), size, word, shape, stem
+
+
+@part
+def _character(text: Array, position: Row, end: Row, roles: Array, rich: bool) -> tuple[Row, ...]:
+    """Returns a character's folded code point, its bytes and its role."""
+    point, width = folded_character(text, position, end)
+    traits = np.int64(roles[unsigned(point)])
+    return point, width, traits & ROLE if rich else LETTER if traits & WORD_CHARACTER else SPACE
+
+
+@part
+def in_normal_form(text: Array, value: Row, normal: Array) -> bool:
+    """Returns whether the value is ASCII, or else has only characters that `normal` marks."""
+    position, end = np.int64(value.end if value.normal else value.start), value.end
+    while position < end:
+        point, width = folded_character(text, position, end)
+        if not normal[point]:
+            return False
+        position += width
+    return True
 
 
 @part
 def folded_character(text: Array, position: Row, end: Row) -> tuple[np.int64, int]:
     """The code point, with ASCII in lower case, and how many bytes it takes."""
-    point, width = np.int64(text[position]), 1
+    point, width = np.int64(text[unsigned(position)]), 1
     if point >= 0x80:
         width = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
         point &= 0xFF >> (width + 1)

@@ -5,6 +5,7 @@ import numpy as np
 from stream_nb.compiled import Array, part
 from stream_nb.model.layout import BOOLEAN, NUMBER, STRING, Row, combine, hash_span
 
+FLOAT_TAG = 0xCB
 _LARGEST = 1e100  # its square, times the largest weight, must stay finite
 
 
@@ -58,20 +59,20 @@ def read_value(text: Array, position: int, end: int, value: Row) -> int:
     """Fills the value, with a kind of -1 for a missing value. Returns the value's end, or -1."""
     tag = np.int64(text[position])
     value.start, value.end = position, position + 1
-    value.kind, value.number, value.ascii = NUMBER, 0.0, True
+    value.kind, value.number, value.normal = NUMBER, 0.0, True
     if tag < 0x80 or tag >= 0xE0:
         value.number = tag if tag < 0x80 else tag - 256
     elif tag == 0xC0:
         value.kind = -1
     elif 0xC2 <= tag <= 0xC3:
         value.kind = BOOLEAN
-    elif 0xCB <= tag <= 0xD3:
-        width = 8 if tag == 0xCB else 1 << int(tag & 3)
+    elif FLOAT_TAG <= tag <= 0xD3:
+        width = 8 if tag == FLOAT_TAG else 1 << int(tag & 3)
         value.end += width
         if value.end > end:
             return -1
         bits = _big_endian(text, position + 1, width)
-        if tag == 0xCB:
+        if tag == FLOAT_TAG:
             number = np.uint64(bits).view(np.float64)
         elif tag < 0xD0:
             number = np.float64(bits)
@@ -87,5 +88,5 @@ def read_value(text: Array, position: int, end: int, value: Row) -> int:
         high = np.uint8(0)
         for index in range(position, position + length):
             high |= text[index]
-        value.ascii = high < 0x80
+        value.normal = high < 0x80
     return np.int64(value.end)  # type: ignore[return-value]
