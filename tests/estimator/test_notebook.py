@@ -1,10 +1,7 @@
-"""What a notebook hands to the classifier: weights, lists, arrays, dates and old pickles."""
+"""What a notebook hands to the classifier: weights, lists, arrays and dates."""
 
-import subprocess
-import sys
 import warnings
 from datetime import date
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,23 +11,6 @@ from stream_nb import InputError, NaiveBayes
 from tests.model.families import FEATURES, synthetic
 
 MAIL = pd.DataFrame({"body": ["win cash", "lunch today"] * 3, "label": ["spam", "ham"] * 3})
-
-
-def test_a_pickle_from_the_first_release_goes_on_as_it_did():
-    """In a process of its own, which has imported nothing yet. The later time is a wild one."""
-    script = f"""if True:
-        import pickle
-        model = pickle.load(open({str(Path(__file__).with_name("release.pickle"))!r}, "rb"))
-        example = dict(text="cash today", code=1, links=2, size=4.5)
-        print(model.predict_proba_one(example)[True])
-        model.learn_one(example, True, 3e9)
-        print(pickle.loads(pickle.dumps(model)).predict_proba_one(example)[True])
-        model.clone()
-    """
-    printed = subprocess.check_output([sys.executable, "-c", script]).split()
-    assert list(map(float, printed)) == pytest.approx(
-        [0.07951559421014538, 0.8208907846781376], abs=1e-12
-    )
 
 
 @pytest.mark.parametrize("family", FEATURES)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from stream_nb.estimator import natives
 from stream_nb.model.input.features import spelled
-from stream_nb.python import natives
 from stream_nb.settings import Settings
 from stream_nb.settings.decision import DecisionSettings
 from stream_nb.settings.loading import validate_settings

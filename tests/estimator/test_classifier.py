@@ -48,7 +48,7 @@ def test_rivers_checks_pass_with_none_skipped():
 
 
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    text = (Path(__file__).parents[1] / "docs/how-to/python.md").read_text().replace("```", "")
+    text = (Path(__file__).parents[2] / "docs/how-to/python.md").read_text().replace("```", "")
     monkeypatch.chdir(tmp_path)
     examples = doctest.DocTestParser().get_doctest(text, {}, "python.md", None, 0)
     result = doctest.DocTestRunner().run(examples)

@@ -9,7 +9,7 @@ from river.utils import dataframe
 
 from stream_nb.compiled import Array
 from stream_nb.errors import InputError
-from stream_nb.python.natives import TEXT_FIELD
+from stream_nb.estimator.natives import TEXT_FIELD
 
 
 class Table:

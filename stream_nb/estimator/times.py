@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 
 from stream_nb.errors import InputError
-from stream_nb.python.natives import is_missing
+from stream_nb.estimator.natives import is_missing
 from stream_nb.records import LAST_TIME
 
 _MAX_JUMP = 366 * 86400
 
 
-class Timeline(msgspec.Struct, array_like=True):
+class StreamTime(msgspec.Struct, array_like=True):
     """Pickles hold these fields in this order."""
 
     latest: float = 0.0

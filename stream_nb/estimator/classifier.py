@@ -15,18 +15,19 @@ from river import base
 from stream_nb import modelfile
 from stream_nb.compiled import Array
 from stream_nb.errors import InputError, quoted
+from stream_nb.estimator import cautions, natives
+from stream_nb.estimator.parameters import as_parameters, as_settings
+from stream_nb.estimator.step_queue import BATCH_BYTES, StepQueue
+from stream_nb.estimator.tables import Table, in_row
+from stream_nb.estimator.times import StreamTime, epoch
 from stream_nb.model.decision import Decider, Decisions
 from stream_nb.model.input.features import spelled
 from stream_nb.model.inspect import explanation
 from stream_nb.model.inspect.unlearning import objection
 from stream_nb.model.model import Model, Scores
 from stream_nb.model.store import saved
-from stream_nb.python import cautions, natives
-from stream_nb.python.parameters import as_parameters, as_settings
-from stream_nb.python.step_queue import BATCH_BYTES, StepQueue
-from stream_nb.python.tables import Table, in_row
-from stream_nb.python.times import Timeline, epoch
 from stream_nb.settings.model import overlaid
+from stream_nb.storage.migrations import pickles
 
 Example = Mapping[Any, Any] | str
 Time = float | datetime | None
@@ -51,14 +52,6 @@ class NaiveBayes(base.MiniBatchClassifier):
     >>> round(model.predict_proba_one({"text": "cash", "country": "XX"})["spam"], 3)
     0.8
     """
-
-    # Older pickles lack these.
-    merge_classes: Mapping[Any, Any] | None = None
-    thresholds: Mapping[Any, float] | None = None
-    otherwise: str | None = None
-    min_labels: int = 0
-    _text_column: str | None = None  # the name of the series that was learned as the text
-    _warned = False
 
     def __init__(
         self,
@@ -90,8 +83,10 @@ class NaiveBayes(base.MiniBatchClassifier):
         self.otherwise = otherwise
         self.min_labels = min_labels
         self.caps = caps
-        self._timeline = Timeline()
+        self._stream_time = StreamTime()
         self._watch = cautions.WordCountWatch()
+        self._text_column: str | None = None  # the name of the series that was learned as the text
+        self._warned = False
         self._labels: dict[str, Any] = {}  # by class name: the label as it was first given
         self._names: dict[Any, str] = {}  # the reverse
         self._adopt(Model(as_settings(self._parameters())))
@@ -275,7 +270,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(pickles.upgraded(state))
         self._adopt(saved.restore(saved.parse(state["_model"])))
 
     @property
@@ -333,7 +328,7 @@ class NaiveBayes(base.MiniBatchClassifier):
                 continue
             if today == name:
                 self._bind(name, label)
-            column, believed = classes.add(today), self._timeline.believe(time)
+            column, believed = classes.add(today), self._stream_time.believe(time)
             self._queue.learn(self._model, features, column, believed, weight, fair)
 
     def _current(self) -> Model:
@@ -342,7 +337,7 @@ class NaiveBayes(base.MiniBatchClassifier):
 
     def _score(self, x: Example, t: Time, explain: bool = False) -> Scores:
         features, time = self._packed(x), epoch(t)
-        time = self._timeline.last if time is None else time
+        time = self._stream_time.last if time is None else time
         scores = self._queue.score(self._model, features, time, explain)
         if scores.work.steps["first_value"][-1] == len(scores.work.values):
             self._warn_of_unknown([features])
@@ -367,7 +362,7 @@ class NaiveBayes(base.MiniBatchClassifier):
                 batch.append(self._packed(x))
             size += len(batch[-1])
             if size > BATCH_BYTES or number == len(rows) - 1:
-                scores = model.score(batch, [self._timeline.last] * len(batch))
+                scores = model.score(batch, [self._stream_time.last] * len(batch))
                 parts.append(scores.verdicts.probabilities[:, columns])
                 known = known or len(scores.work.values) > 0
                 if not known:

@@ -1,0 +1,1 @@
+"""Turns what earlier format versions stored into today's."""
