@@ -55,7 +55,7 @@ def part(function: Function) -> Function:
 
 
 def interpreted(function: Function) -> Function:
-    """Returns a part as plain Python, so that other code can use the kernels' own formulas."""
+    """Marks a use of a part outside the kernels, where it runs slowly, as plain Python."""
     return function
 
 

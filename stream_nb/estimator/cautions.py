@@ -23,7 +23,7 @@ class WordCountWatch:
     def see(self, example: Any) -> None:
         if self._examples >= _EXAMPLES_WATCHED or isinstance(example, str):
             return
-        numbers = [str(key) for key, it in example.items() if type(it) in (int, float)]
+        numbers = [str(key) for key, value in example.items() if type(value) in (int, float)]
         self._fields.update(numbers)
         self._examples += 1
         self._values += len(numbers)
@@ -41,8 +41,10 @@ class WordCountWatch:
 
 
 def unknown_fields(model: Model, examples: Iterable[bytes]) -> str | None:
-    """What to say if the model knows none of these examples' fields."""
-    given = {name for it in examples for name, value in unpack(it).items() if value is not None}
+    """Returns a warning if the model knows none of these examples' fields, and else None."""
+    given = {
+        name for packed in examples for name, value in unpack(packed).items() if value is not None
+    }
     known = {field.name.rpartition(MEMBER)[2] for field in model.fields.names}
     if not given or not known or given & known:
         return None

@@ -38,11 +38,39 @@ class NaiveBayes(base.MiniBatchClassifier):
     """Naive Bayes over text, categories, booleans and numbers, learned one example at a time.
 
     An example is a dictionary of features, or a string, which stands for `{"text": string}`.
-    The parameters are the settings of the same names in `[model]` and `[decision]`. `features` is
-    the `[features]` section, where a bare type name may stand for a field's table. `caps` are the
-    `max_*` settings of `[model]`. With no `smoothing`, it is proportional, or Laplace if `alpha`
-    is not 1.
+    The parameters are the settings of the same names in `[features]`, `[model]` and `[decision]`.
 
+    Parameters
+    ----------
+    features
+        Each declared feature's type, or a table of its options. Others are typed by their values.
+    smoothing
+        "proportional", "laplace" or "mle". By default proportional, or Laplace if `alpha` is not 1.
+    alpha
+        Laplace's prior count.
+    calibrate
+        Whether to learn how far to trust each field. False gives the plain posterior.
+    class_prior
+        "learned", "uniform", or each class's share.
+    half_life
+        A duration such as "7d", or a number of labels. By default nothing is forgotten.
+    merge_classes
+        The new name of each old class, or None to drop it.
+    rule
+        How `decide_one` chooses: "map", "ml", "risk" or "threshold".
+    loss
+        The costs for the rule "risk", by action and true class. A missing one is 0.
+    thresholds
+        Each class's least probability for the rule "threshold", with "*" for the rest.
+    otherwise
+        The decision below a threshold, or when the model cannot answer.
+    min_labels
+        How many labels two classes need before `decide_one` answers.
+    caps
+        `max_vocabulary`, `max_category_values`, `max_fields`, `max_classes` and `max_tokens`.
+
+    Examples
+    --------
     >>> features = {"text": {"tokenizer": "words"}, "country": "category"}
     >>> model = NaiveBayes(features, smoothing="laplace", calibrate=False)
     >>> model.learn_one({"text": "win cash", "country": "XX"}, "spam")
@@ -114,7 +142,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         w: float | Iterable[float] = 1.0,
         fair: bool = True,
     ) -> None:
-        """Like `learn_one` for each row. If one row is bad, none is learned."""
+        """Learns each row as `learn_one` does. If one row is bad, none is learned."""
         table = Table(X, self._knows)
         rows, labels = table.examples, list(y)
         times: list[Time] = [None] * len(rows) if t is None else list(t)
@@ -162,7 +190,10 @@ class NaiveBayes(base.MiniBatchClassifier):
         model.apply(steps, weights=[weight])
 
     def predict_proba_one(self, x: Example, t: Time = None) -> dict[Any, float]:  # type: ignore[override]
-        """Empty before any label is learned, and when every class has probability 0."""
+        """Returns each label's probability.
+
+        It is empty before any label is learned, and when every class has probability 0.
+        """
         verdicts = self._score(x, t).verdicts
         if verdicts.likeliest[-1] < 0:
             return {}
@@ -170,12 +201,12 @@ class NaiveBayes(base.MiniBatchClassifier):
         return {label: probabilities[column] for label, column in self._live()}
 
     def predict_one(self, x: Example, t: Time = None) -> Any:  # type: ignore[override]
-        """The most probable label, or None. Ties go to the first name in sort order."""
+        """Returns the most probable label, or None. Ties go to the first name in sort order."""
         probabilities = self.predict_proba_one(x, t)
         return max(probabilities, key=probabilities.__getitem__, default=None)
 
     def predict_proba_many(self, X: Any) -> Any:
-        """A data frame with a column for each label. A row without a prediction is all 0.
+        """Returns a data frame with a column for each label, and 0s where there is no prediction.
 
         For a list or an array, it is a list of what `predict_proba_one` gives.
         """
@@ -188,7 +219,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         return table.labels([labels[row.argmax()] if row.any() else None for row in probabilities])
 
     def decide_one(self, x: Example, t: Time = None) -> Any:
-        """The decision rule's choice: a label, an action of the loss matrix, or `otherwise`.
+        """Returns the decision rule's choice: a label, an action of `loss`, or `otherwise`.
 
         >>> loss = {"deliver": {"spam": 1}, "review": {"spam": 0.3, "ham": 0.3}}
         >>> model = NaiveBayes(rule="risk", loss=loss)
@@ -202,13 +233,13 @@ class NaiveBayes(base.MiniBatchClassifier):
         return self._label(decider.actions[choice]) if choice >= 0 else None
 
     def risks_one(self, x: Example, t: Time = None) -> dict[Any, float]:
-        """Each action's expected loss. Empty without a loss matrix, or without a prediction."""
+        """Returns each action's expected loss. It is empty without `loss` or a prediction."""
         decider, decisions = self._decide(self._score(x, t))
         risks = zip(decider.risky_actions, decisions.risks[0].tolist(), strict=True)
         return {self._label(action): risk for action, risk in risks if decisions.labels[0] >= 0}
 
     def explain_one(self, x: Example, top: int = 5, t: Time = None) -> dict[str, Any] | None:
-        """The parts of `score`, the log-odds of `label` versus the next most probable class.
+        """Breaks down `score`, the log-odds of `label` versus the next most probable class.
 
         `prior`, the weights `for` and `against`, and `remainder` add up to it. None when fewer
         than two classes are possible.
@@ -249,7 +280,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         changed = type(self)(**overlaid(self._get_params(), new_attrs))
         with modelfile.naming(Path("mutate")):
             self._adopt(saved.restore(saved.export(self._current()), changed._model.settings))
-        vars(self).update({name: it for name, it in vars(changed).items() if name[0] != "_"})
+        vars(self).update({name: value for name, value in vars(changed).items() if name[0] != "_"})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that the command line reads, and that `replay --save-model` writes."""
@@ -278,7 +309,9 @@ class NaiveBayes(base.MiniBatchClassifier):
         return True
 
     def _parameters(self) -> dict[str, Any]:
-        given = {name: it for name, it in vars(self).items() if name[0] != "_" and name != "caps"}
+        given = {
+            name: value for name, value in vars(self).items() if name[0] != "_" and name != "caps"
+        }
         return given | self.caps
 
     def _adopt(self, model: Model) -> None:
@@ -294,7 +327,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         return natives.packed(x, self._model.converter, self._text_column)
 
     def _name(self, label: Any) -> str:
-        """Labels that are equal in Python, as True and 1 are, are one class: they are one key."""
+        """Returns a label's class name. Labels that are equal, as True and 1 are, share one."""
         return self._names.get(label) or spelled(label)
 
     def _bind(self, name: str, label: Any) -> None:
@@ -306,10 +339,14 @@ class NaiveBayes(base.MiniBatchClassifier):
         return self._labels.get(name, name)
 
     def _live(self) -> list[tuple[Any, int]]:
-        """Each class that has a label, with its column."""
+        """Returns the label and the column of each class that has been learned."""
         classes = self._model.classes
         names, counts, label = classes.names, classes.labels.tolist(), self._labels.get
-        return [(label(names[it], names[it]), it) for it in classes.by_name.tolist() if counts[it]]
+        return [
+            (label(names[column], names[column]), column)
+            for column in classes.by_name.tolist()
+            if counts[column]
+        ]
 
     def _update(self, x: Example, y: Any, t: Time, w: float) -> _Update:
         update = self._packed(x), natives.label(y), (time := epoch(t)), natives.weight(w)
@@ -355,7 +392,8 @@ class NaiveBayes(base.MiniBatchClassifier):
 
     def _probabilities(self, table: Table) -> tuple[Array, list[Any]]:
         rows, model = table.examples, self._current()
-        labels, columns = [it for it, _ in self._live()], [it for _, it in self._live()]
+        live = self._live()
+        labels, columns = [label for label, _ in live], [column for _, column in live]
         parts, batch, size, known = [np.zeros((0, len(columns)))], [], 0, False
         for number, x in enumerate(rows):
             with in_row(number):

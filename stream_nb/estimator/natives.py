@@ -23,7 +23,7 @@ _PANDAS_MISSING = ("NAType", "NaTType")  # by name, because pandas need not be i
 
 
 def packed(example: object, converter: Converter, text_column: str | None) -> bytes:
-    """The feature called `text_column` is the text, if the example has no other."""
+    """Packs an example. If it has no text, the feature called `text_column` becomes the text."""
     if isinstance(example, str):
         example = {TEXT_FIELD: example}
     if not hasattr(example, "items"):
@@ -43,7 +43,7 @@ def _plain(value: Any, depth: int) -> Any:
     if (kind := type(value)) in _AS_THEY_ARE or (kind is str and value.isascii()):
         return value
     if depth and hasattr(value, "items"):
-        return {_plain(str(key), 0): _plain(it, depth - 1) for key, it in value.items()}
+        return {_plain(str(key), 0): _plain(item, depth - 1) for key, item in value.items()}
     if isinstance(value, np.generic | np.ndarray):
         if value.dtype.kind in "Mm":  # in nanoseconds, dates and spans would come as integers
             value = value.astype(f"{value.dtype.kind}8[us]")
@@ -76,7 +76,7 @@ def label(given: Any) -> Hashable:
 
 
 def storable(value: object) -> bool:
-    """Whether a model file can keep this label's type. Text needs no keeping."""
+    """Returns whether a model file can keep this label's type. Text needs no keeping."""
     return type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63)
 
 
@@ -92,7 +92,10 @@ def weight(given: Any) -> float:
 
 
 def setting(value: Any) -> Any:
-    """Keys are spelled as labels are, so that a prior or a loss can name the class True."""
+    """Returns a parameter as plain values.
+
+    Keys are spelled as labels are, so that a prior or a loss can name the class True.
+    """
     if isinstance(value, Mapping):
-        return {spelled(_plain(key, 0)): setting(it) for key, it in value.items()}
+        return {spelled(_plain(key, 0)): setting(item) for key, item in value.items()}
     return _plain(value, 1)

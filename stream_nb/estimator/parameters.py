@@ -17,17 +17,19 @@ def as_settings(parameters: Mapping[str, Any]) -> Settings:
     features, merges = model.pop("features"), model.pop("merge_classes")
     if isinstance(features, Mapping):
         features = {
-            str(name): {"type": it} if isinstance(it, str) else it for name, it in features.items()
+            str(name): {"type": field} if isinstance(field, str) else field
+            for name, field in features.items()
         }
     if isinstance(merges, Mapping):
         merges = {
-            name: "" if it is None else spelled(natives.setting(it)) for name, it in merges.items()
+            name: "" if merged is None else spelled(natives.setting(merged))
+            for name, merged in merges.items()
         }
     decision = {name: model.pop(name, None) for name in DecisionSettings.model_fields}
     sections = {
         "model": model | {"merge_classes": merges or {}},
         "features": {} if features is None else features,
-        "decision": {name: it for name, it in decision.items() if it is not None},
+        "decision": {name: value for name, value in decision.items() if value is not None},
     }
     return validate_settings(natives.setting(sections))
 

@@ -8,7 +8,10 @@ _BATCH_STEPS = 1000
 
 
 class StepQueue:
-    """It is given the model at each call, because River's `clone` copies attributes one by one."""
+    """Collects steps, and runs them as one batch.
+
+    It is given the model at each call, because River's `clone` copies attributes one by one.
+    """
 
     def __init__(self) -> None:
         self._waiting: Steps | None = None
@@ -27,7 +30,7 @@ class StepQueue:
             self._run(model)
 
     def score(self, model: Model, features: bytes, time: float, explain: bool) -> Scores:
-        """The example's scores are the last step's. When explained, it is the only step."""
+        """Runs the waiting steps, and scores the example last. To be explained, it runs alone."""
         if explain:
             self.flush(model)
         self._steps(model).score(features, time)

@@ -13,7 +13,10 @@ from stream_nb.estimator.natives import TEXT_FIELD
 
 
 class Table:
-    """A series is the text, unless the model `knows` no text but a field of the series' name."""
+    """Reads the rows of `X` as examples, and gives answers in the same kind of container.
+
+    A series is the text, unless the model `knows` no text but a field of the series' name.
+    """
 
     def __init__(self, X: Any, knows: Callable[[str], bool]) -> None:
         self.text_column: str | None = None  # what the user calls the text
@@ -53,7 +56,7 @@ class Table:
 
 
 def _example(row: Any) -> Any:
-    """A row without names has its columns numbered from 0, as a data frame would have."""
+    """Returns a row as an example. Unnamed columns are numbered from 0, as in a data frame."""
     if isinstance(row, np.void) and row.dtype.names:
         return dict(zip(row.dtype.names, row.item(), strict=True))
     return dict(enumerate(row)) if isinstance(row, list | tuple | np.ndarray) else row

@@ -16,7 +16,7 @@ _MAX_JUMP = 366 * 86400
 
 
 class StreamTime(msgspec.Struct, array_like=True):
-    """Pickles hold these fields in this order."""
+    """Tracks the time of the learned examples. Pickles hold these fields in this order."""
 
     latest: float = 0.0
     last: float = 0.0  # stands in for a missing or wild time
@@ -24,7 +24,10 @@ class StreamTime(msgspec.Struct, array_like=True):
     believed: int = 0
 
     def believe(self, time: float | None) -> float:
-        """A jump is believed while there is little to hold against it, or when it is repeated."""
+        """Returns the time to learn an example at.
+
+        A jump is believed while there is little to hold against it, or when it is repeated.
+        """
         if time is None:
             return self.last
         if abs(time - self.last) > _MAX_JUMP and self.believed > 1:
@@ -37,7 +40,8 @@ class StreamTime(msgspec.Struct, array_like=True):
 
 
 def epoch(time: Any) -> float | None:
-    """
+    """Returns a time as epoch seconds, or None if it is missing. A naive datetime is in UTC.
+
     >>> epoch(datetime(1970, 1, 2)), epoch(np.datetime64("1970-01-02")), epoch(86400)
     (86400.0, 86400.0, 86400.0)
     """

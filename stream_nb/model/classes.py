@@ -11,8 +11,9 @@ from stream_nb.settings.model import ModelSettings
 
 
 class Classes:
-    """At the cap, a new class takes the column of one whose labels have all been withdrawn.
+    """Gives each class a column, and counts its labels.
 
+    At the cap, a new class takes the column of one whose labels have all been withdrawn.
     So a column holds only from the `add` that gave it until the batch's end.
     """
 
@@ -35,7 +36,7 @@ class Classes:
         return len(self.names)
 
     def merged(self, name: str) -> str | None:
-        """The class that a label stands for today, or None if it has been dropped."""
+        """Returns the class that a label stands for today, or None if it has been dropped."""
         return self._merges.get(name, name)
 
     @property
@@ -47,13 +48,13 @@ class Classes:
 
     @property
     def by_key(self) -> dict[float, int]:
-        """Each column by its own key, and then by those of the classes merged into it."""
+        """Maps each class's key to its column. The keys of merged classes come last."""
         own = {key: column for column, key in enumerate(self.keys.tolist())}
         merged = self.merged_keys.items()
         return own | {key: own[today] for key, today in merged if today in own and key not in own}
 
     def knows(self, label: str) -> bool:
-        """Whether the label needs no new column, and passes `check`."""
+        """Returns whether the label needs no new column, and passes `check`."""
         name = self.merged(label)
         is_listed = self._shares is None or name in self._shares
         return name is None or (name in self.columns and is_listed)
@@ -86,11 +87,12 @@ class Classes:
         return self.columns[name]
 
     def settle(self) -> None:
-        """The steps have run, so a class that has no label now is waiting for none."""
+        """Ends a batch, so that the columns of classes without labels can be reused."""
         self._claimed.clear()
 
     def _vacant(self) -> list[int]:
-        return [it for it in np.flatnonzero(self.labels == 0).tolist() if it not in self._claimed]
+        empty = np.flatnonzero(self.labels == 0).tolist()
+        return [column for column in empty if column not in self._claimed]
 
     def _free_column(self) -> int:
         if len(self) >= self._settings.max_classes and (vacant := self._vacant()):
@@ -121,7 +123,10 @@ def _sweep(
     floor: float,
     log_priors: Array,
 ) -> int:
-    """The floor keeps a class possible after all its labels have been forgotten."""
+    """Writes each scored step's log priors and counts its label. Returns how many were learned.
+
+    The floor keeps a class possible after all its labels have been forgotten.
+    """
     given = 0
     for number in range(first, end):
         step = steps[number]

@@ -17,7 +17,7 @@ class Decisions(NamedTuple):
 
 
 class Decider:
-    """For one batch: it holds the classes as they are once the batch's steps have run."""
+    """Applies the decision rule to one batch. Create it once the batch's steps have run."""
 
     def __init__(self, settings: DecisionSettings, classes: Classes) -> None:
         self._settings, self.is_plain = settings, settings.is_plain
@@ -36,7 +36,10 @@ class Decider:
         ).reshape(len(self.risky_actions), len(self.classes))
 
     def place(self, action: str | None) -> int:
-        """In `actions`. One that was served under other settings is added to them."""
+        """Returns the action's index in `actions`, or -1 for none.
+
+        An action that was served under other settings is added to them.
+        """
         if action is not None and self._settings.rule != "risk":
             action = self._merged(action)
         if action is None:
@@ -46,7 +49,7 @@ class Decider:
         return self.actions.index(action)
 
     def ready(self, steps: Array) -> Array:
-        """By step: whether two classes had enough labels before it, where the rule asks that."""
+        """Returns whether two classes had enough labels before each step, if the rule asks that."""
         if not self._settings.has_actions:
             return np.ones(len(steps), bool)
         ready: Array = steps["live"] > 1
@@ -82,7 +85,7 @@ class Decider:
         return Decisions(labels, np.where(decided, choices, self._fallback), risks)
 
     def costs(self, choices: Array, truths: Array) -> Array:
-        """What each choice cost, or NaN where the loss matrix does not have the action."""
+        """Returns what each choice cost, or NaN where the loss matrix does not have the action."""
         costs = np.full((len(self.actions) + 1, len(self.classes)), np.nan)
         for action, loss in zip(self.risky_actions, self._loss, strict=True):
             if action in self.actions:
@@ -91,7 +94,7 @@ class Decider:
         return chosen
 
     def rightness(self) -> Array:
-        """By action and class: 1 where the action is right, and else 0.
+        """Returns a matrix by action and class, with 1 where the action is right and else 0.
 
         An action that is right for no class, as a review is, has NaN throughout. So has the last
         row, which stands for no action.

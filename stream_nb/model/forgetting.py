@@ -41,7 +41,7 @@ class Clock:
 
     @property
     def scale(self) -> float:
-        """Turns stored counts into today's."""
+        """Returns the factor that turns stored counts into today's."""
         return 2.0 ** (self.era * ERA - self.now / self.half_life) if self.half_life else 1.0
 
     def advance(self, steps: Array) -> list[tuple[int, float]]:

@@ -12,7 +12,7 @@ _REMEMBERED = 4096
 
 
 class Generations:
-    """Each change begins a generation."""
+    """Counts changes, each of which begins a generation, and remembers when they were made."""
 
     def __init__(self, count: int = 0, marks: Iterable[dict[int, int]] = ()) -> None:
         self.count = count
@@ -23,7 +23,7 @@ class Generations:
         self.marks = [*self.marks, dict(serials)][-_REMEMBERED:]
 
     def of(self, steps: Array, source: int) -> Array:
-        """The generation in which each unlearned update was made; for other steps, today's."""
+        """Returns the generation of the update that each step unlearns, or today's for others."""
         generations = np.full(len(steps), self.count)
         (undone,) = np.nonzero((steps["change"] == UNLEARN) & (steps["serial"] != ANY_SERIAL))
         if len(undone):

@@ -128,7 +128,7 @@ def name_key(*words: str) -> int:
 
 
 def resized(array: Array, *shape: int, fill: float = 0) -> Array:
-    """The array with its leading axes grown to `shape`."""
+    """Returns the array with its leading axes grown to `shape`."""
     if array.shape[: len(shape)] == shape:
         return array
     grown = np.zeros(shape + array.shape[len(shape) :], array.dtype)
@@ -140,7 +140,7 @@ def resized(array: Array, *shape: int, fill: float = 0) -> Array:
 
 @part
 def hash_more(state: np.uint64, value: Any) -> np.uint64:
-    """One round of FNV-1a."""
+    """Applies one round of FNV-1a."""
     return (state ^ np.uint64(value)) * _HASH_PRIME
 
 
@@ -161,7 +161,7 @@ def combine(first: np.uint64, second: np.uint64) -> np.uint64:
 
 @part
 def find_sorted(keys: Array, key: Row) -> int:
-    """Its place among keys in rising order, or -1."""
+    """Returns the key's place among keys in rising order, or -1."""
     low, high = 0, len(keys)
     while low < high:
         middle = (low + high) // 2

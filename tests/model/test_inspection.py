@@ -9,7 +9,7 @@ from scipy import stats
 
 from stream_nb.model.input.features import pack
 from stream_nb.model.inspect.description import MAX_FIELDS, describe
-from stream_nb.model.inspect.top_features import telling_features
+from stream_nb.model.inspect.top_features import top_features
 from stream_nb.model.store import saved
 from tests.model.families import MODELS, synthetic
 from tests.support.engine import TEXTBOOK, Stream
@@ -152,18 +152,18 @@ def test_a_description_is_bounded_and_changes_nothing():
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_telling_values_are_frequent_as_well_as_lopsided(model):
+def test_top_features_are_frequent_as_well_as_lopsided(model):
     stream = Stream(model=MODELS[model], features={"text": {"tokenizer": "words"}})
     stream.learn({"text": "the lunch"}, "ham", 200).learn({"text": "the cash"}, "ham")
     stream.learn({"text": "the cash"}, "spam", 30).learn({"text": "the twice"}, "spam", 2)
     stream.send(*({"features": {"text": f"the once{n}"}, "label": "spam"} for n in range(20)))
-    telling = telling_features(stream.model, 5)
-    assert [(it.value, it.count) for it in telling["spam"]] == [("cash", 30), ("twice", 2)]
-    assert [it.value for it in telling["ham"]] == ["lunch"]
+    found = top_features(stream.model, 5)
+    assert [(it.value, it.count) for it in found["spam"]] == [("cash", 30), ("twice", 2)]
+    assert [it.value for it in found["ham"]] == ["lunch"]
     least = stats.binomtest(30, 31).proportion_ci(method="wilson").low
-    assert telling["spam"][0].weight == pytest.approx(math.log(least / (1 - least) * 201 / 52))
+    assert found["spam"][0].weight == pytest.approx(math.log(least / (1 - least) * 201 / 52))
 
 
-def test_a_telling_word_is_not_listed_again_as_its_stem():
+def test_a_top_word_is_not_listed_again_as_its_stem():
     stream = Stream().learn({"text": "lunch"}, "ham", 30).learn({"text": "jackpot"}, "spam", 30)
-    assert [it.value for it in telling_features(stream.model, 5)["spam"]] == ["jackpot"]
+    assert [it.value for it in top_features(stream.model, 5)["spam"]] == ["jackpot"]

@@ -16,7 +16,7 @@ from stream_nb.backtest.summary import ClassFigures, Summary
 from stream_nb.errors import printable
 from stream_nb.metrics.estimates import Estimate
 from stream_nb.model.input.features import spelled
-from stream_nb.model.inspect.top_features import Telling, telling_features
+from stream_nb.model.inspect.top_features import TopFeature, top_features
 from stream_nb.model.model import Model
 
 _ABSENT = "–"
@@ -63,8 +63,8 @@ def render(findings: Findings, summary: Summary) -> str:
     )
 
 
-def _telling(model: Model) -> list[tuple[str, list[Telling]]]:
-    found = telling_features(model, 10 if len(model.classes) <= _FEW_CLASSES else 4)
+def _telling(model: Model) -> list[tuple[str, list[TopFeature]]]:
+    found = top_features(model, 10 if len(model.classes) <= _FEW_CLASSES else 4)
     return [(name, values) for name, values in found.items() if values][:_MOST_CLASSES]
 
 

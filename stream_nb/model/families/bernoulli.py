@@ -97,7 +97,7 @@ def _sweep(store: Store, summaries: Array, work: Work, first: int, end: int) -> 
 
 @part
 def _prior(step: Row, traits: Row, messages: Row, everyone: float) -> Row:
-    """A class's prior count of a word's presence, and of its absence, in stored units."""
+    """Returns a class's prior count of a word's presence, and of its absence, in stored units."""
     prior = traits.alpha / step.scale
     if traits.smoothing == PROPORTIONAL:
         return prior * (step.live * messages / everyone)
@@ -145,7 +145,10 @@ def _score(store: Store, summaries: Array, work: Work, step: Row, index: int) ->
 def _all_absent(
     store: Store, summaries: Array, field: int, column: int, prior: float
 ) -> tuple[float, int]:
-    """The log-probability of no word at all, leaving out and counting words that never lack."""
+    """Returns the log-probability of an empty message.
+
+    Words that every message has are left out of it, and their number is returned too.
+    """
     messages = store.mass[field, column]
     bound = messages + prior
     total = store.distinct[field] * math.log(bound / (bound + prior))

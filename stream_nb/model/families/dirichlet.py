@@ -54,7 +54,7 @@ class Dirichlet(KeyedTable):
         return Beta(mean, terms[_STRENGTH])
 
     def _possible(self, inquiry: Inquiry) -> float:
-        """As for an event that has every field."""
+        """Returns how many values the field can take, in an event that has every field."""
         values = np.zeros(len(inquiry.fields), layout.FIELD_VALUE).view(np.recarray)
         values["field"] = np.arange(len(values))
         return interpreted(_possible_values)(self.distinct, inquiry.field, values, inquiry.fields)
@@ -81,7 +81,7 @@ class Text(Dirichlet):
 
 
 class Categorical(Dirichlet):
-    """A joint's members are counted too, but only to know how many values each has."""
+    """Counts whole values. A joint's members are counted only to know how many values each has."""
 
     name, part = "values", "category_values"
 
@@ -168,7 +168,7 @@ def _possible_values(distinct: Array, field: int, values: Array, fields: Array) 
 def _set_terms(
     store: Store, step: Row, field: int, traits: Row, possible: float, terms: Array
 ) -> bool:
-    """The prior and the posterior. Returns False for a field with no counts."""
+    """Sets each class's coefficients for one field. Returns False if the field has no counts."""
     total = mass = 0.0
     for column in range(terms.shape[1]):
         total += store.totals[field, column]

@@ -62,7 +62,7 @@ class Placing(NamedTuple):
     serials: Mapping[int, int]  # the updates that each source has given to our model
 
     def by_column(self, stored: Array, classes: int) -> Array:
-        """Rows of stored counts, in our columns and our units."""
+        """Returns rows of stored counts in our columns and our units."""
         if np.array_equal(self.columns, np.arange(classes)):
             return stored * self.factor
         counts = np.zeros((len(stored), classes))
@@ -112,46 +112,46 @@ class Family(Protocol):
 
     @classmethod
     def takes(cls, field_type: str, options: FeatureSettings) -> bool:
-        """Whether it counts such a field."""
+        """Returns whether this family counts such a field."""
 
     @staticmethod
     def convert(options: FeatureSettings) -> Conversion:
-        """How a declared field reads its values."""
+        """Returns the conversion that a declared field applies to its values."""
 
     @staticmethod
     def traits(field_type: str, options: FeatureSettings) -> dict[str, object]:
-        """The columns of the field's row that the tokenizer and its own kernel need."""
+        """Returns the columns of the field's row that the tokenizer and the kernel need."""
 
     @classmethod
     def most_bytes(cls, settings: ModelSettings, classes: int) -> int:
-        """The memory that it can reach under these caps."""
+        """Returns the most memory that the family can take under these caps."""
 
     def fit(self, fields: int, classes: int) -> None:
-        """Makes room. It is first called once the family has a field."""
+        """Makes room for so many fields and classes. It is first called once there is a field."""
 
     def sweep(self, work: Work, first: int, end: int, serials: Mapping[int, int]) -> None:
-        """For each of these steps in turn: writes its values' evidence, then counts them."""
+        """Writes the evidence of each step's values and then counts them, one step at a time."""
 
     def decay(self, factor: float) -> None:
         """Multiplies every count."""
 
     def counted(self) -> Array:
-        """The fields that have any count."""
+        """Returns the fields that have any count."""
 
     def export(self, fields: Array, columns: Array) -> Stored:
-        """The counts of these fields and classes, numbered in that order."""
+        """Returns the counts of these fields and classes, numbered in that order."""
 
     def add(self, stored: Stored, placing: Placing) -> None:
         """Adds what `export` gave, which may since have been damaged."""
 
     def describe(self, inquiry: Inquiry) -> Description:
-        """One field's counts, and the distributions that score it."""
+        """Describes one field's counts, and the distributions that score it."""
 
     def lacking(self, example: Example) -> list[int]:
-        """The fields whose counts cannot hold the example."""
+        """Returns the fields whose counts show that the example was never learned."""
 
     def size(self) -> Size | None:
-        """None if only the caps on fields and classes bound it."""
+        """Returns how full the table is, or None if it has no cap of its own."""
 
 
 def parsed(stored: Stored, shape: type[Shape]) -> Shape:

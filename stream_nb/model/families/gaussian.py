@@ -95,7 +95,7 @@ def _score(table: Sums, step: Row, traits: Row, value: Row, evidence: Array) -> 
 
 @part
 def _informative(traits: Row, pool: Pool) -> bool:
-    """A field that has been constant gives no evidence, unless it has a prior of its own."""
+    """Returns whether the field gives evidence. A constant one needs a prior of its own."""
     return traits.listed != 0 or pool.variance > 1e-28 * pool.mean**2 + 1e-200
 
 
@@ -131,7 +131,7 @@ def _log_density(traits: Row, sample: Sample, pool: Pool, x: float) -> float:
 
 @part
 def _only_0_and_1(sums: Array, value: Row) -> bool:
-    """These are the values that equal their squares."""
+    """Returns whether this value and all counted ones are 0 or 1, and so equal their squares."""
     only: bool = value.number == 0 or value.number == 1
     for column in range(sums.shape[1]):
         plain, squares = sums[value.field, column, 1, 0], sums[value.field, column, 2, 0]
@@ -141,7 +141,7 @@ def _only_0_and_1(sums: Array, value: Row) -> bool:
 
 @part
 def _log_share(moments: Array, column: int, step: Row, traits: Row, pool: Pool, x: float) -> float:
-    """A column of 0 and 1 is a boolean, which no bell curve fits."""
+    """Scores a column of 0 and 1 as a boolean, because no bell curve fits it."""
     n, share = moments[column, WEIGHT], moments[column, MEAN]
     if n <= 0 and traits.smoothing != LAPLACE:
         n, share = pool.weight, pool.mean

@@ -82,10 +82,10 @@ class KeyedTable(Family):
 
     @abstractmethod
     def posterior(self, inquiry: Inquiry, counts: Array, listed: Array) -> Beta:
-        """For values with these stored counts, and these prior counts of their own, or 0."""
+        """Returns the posterior of values with these stored counts and `listed` prior counts."""
 
     def observations(self) -> Array:
-        """By field and class: what a value's count is a part of."""
+        """Returns the totals, by field and class, that a value's count is a share of."""
         return self.totals
 
     @classmethod
@@ -105,7 +105,7 @@ class KeyedTable(Family):
 
     @property
     def rows(self) -> Array:
-        """Emptied rows too."""
+        """Returns the rows that have been written, including those that are now empty."""
         return self.store.index.rows[: self._head["rows"]]
 
     @property
@@ -125,7 +125,7 @@ class KeyedTable(Family):
         return self.store.distinct
 
     def counts(self, rows: Array | None = None, columns: Sequence[int] | None = None) -> Array:
-        """Row by class. With many classes, that takes far more memory than the table does."""
+        """Returns a dense matrix of rows by classes, which can be far larger than the table."""
         rows = np.arange(len(self.rows)) if rows is None else rows
         chosen = np.arange(self.totals.shape[1]) if columns is None else np.array(columns)
         listing, counts = self._listing(rows, chosen), np.zeros((len(rows), len(chosen)))
@@ -140,7 +140,7 @@ class KeyedTable(Family):
         return Size(self.part, len(self), self.cap, self.pruned_rows)
 
     def fit(self, fields: int, classes: int) -> None:
-        totals, mass = (resized(it, fields, classes) for it in (self.totals, self.mass))
+        totals, mass = (resized(array, fields, classes) for array in (self.totals, self.mass))
         self.store = Store(self.store.index, totals, mass, resized(self.distinct, fields))
 
     def sweep(self, work: Work, first: int, end: int, serials: Mapping[int, int]) -> None:
@@ -174,7 +174,7 @@ class KeyedTable(Family):
         self._repack()
 
     def recount(self) -> None:
-        """Follows any change to the rows but a sweep's."""
+        """Counts the rows in use. Call it after any change to the rows, except a sweep's."""
         used = self.rows["total"] > 0
         self._head["used"] = np.count_nonzero(used)
         if len(listed := self.context.listed.keys):
@@ -192,7 +192,7 @@ class KeyedTable(Family):
         rows["field"], rows["size"] = numbers[rows["field"]], listing.sizes
         letters = spellings.respell(rows, self.letters.tobytes(), self.context.edition)
         return {
-            "rows": {it: as_view(rows[it], ROW[it].str) for it in _STORED_COLUMNS},
+            "rows": {name: as_view(rows[name], ROW[name].str) for name in _STORED_COLUMNS},
             "columns": as_view(listing.columns, "<i4"),
             "counts": as_view(listing.counts, "<f8"),
             "letters": letters,
@@ -233,7 +233,7 @@ class KeyedTable(Family):
         return described(self, inquiry)
 
     def lacking(self, example: Example) -> list[int]:
-        """The fields where a count would fall below 0, or stay above the labels that are left."""
+        """Returns the fields where a count would fall below 0, or exceed the labels left."""
         work, column, weight, others, scale = example
         left, faulty = self.counts(columns=[column])[:, 0] * scale, []
         most = np.where(work.fields["repeats"] & (others > SLACK), np.inf, others)
@@ -251,7 +251,7 @@ class KeyedTable(Family):
         return [*faulty, *fields[left > most[fields] + SLACK][:1].tolist()]
 
     def _listing(self, rows: Array, columns: Array) -> Listing:
-        """The counts in these columns, which are numbered in that order."""
+        """Lists the rows' counts in these columns, which are numbered in that order."""
         numbers = np.full(self.totals.shape[1], -1)
         numbers[columns] = np.arange(len(columns))
         most = int(self.rows["size"][rows].sum())

@@ -111,7 +111,10 @@ def repack(old: Index, new: Index, totals: Array) -> None:
 
 @kernel
 def list_counts(index: Index, rows: Array, columns: Array, listing: Listing) -> int:
-    """`columns` gives each a new number, or -1 to leave it out. Returns how many are listed."""
+    """Lists the rows' counts, and returns how many there are.
+
+    `columns` gives each column a new number, or -1 to leave it out.
+    """
     listed = 0
     for number in range(len(rows)):
         row, before = index.rows[rows[number]], listed
@@ -188,7 +191,7 @@ def _new_row(index: Index, token: Row, field: int, text: Array, start: int) -> n
 
 @part
 def find_cell(cells: Array, row: Row, column: int) -> np.int64:
-    """The place of the row's cell for that column, or -1."""
+    """Returns the place of the row's cell for that column, or -1."""
     place: np.int64 = row.first
     size = np.int64(row.size)
     while True:  # at least once, so that one cell and two take the same branches

@@ -59,7 +59,7 @@ def described(table: "KeyedTable", inquiry: Inquiry) -> Description:
 
 
 def _unseen(table: "KeyedTable", inquiry: Inquiry, rows: Array, listed: Array) -> dict[str, float]:
-    """The values that have a probability without a count, each with its own prior count or 0."""
+    """Returns the values that have a probability but no count, with their own prior counts or 0."""
     if prior := inquiry.options.prior:
         seen = set(map(table.spelling, rows[listed > 0]))
         fold = str.lower if inquiry.type == "text" else str

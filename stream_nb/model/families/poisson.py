@@ -78,7 +78,7 @@ def _informative(traits: Row, pool: Pool) -> bool:
 
 @part
 def _posterior(traits: Row, sample: Sample, pool: Pool) -> tuple[float, float]:
-    """The Gamma's shape and rate. By default the prior's mean is that of all classes together."""
+    """Returns the Gamma's shape and rate. The default prior has the mean of all classes."""
     if traits.listed:
         shape, rate = traits.parameters[0], traits.parameters[1]
     else:

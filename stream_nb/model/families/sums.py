@@ -60,7 +60,7 @@ class SavedSums(msgspec.Struct):
 
 
 class SumsTable(Family):
-    """A field's type is its family's name."""
+    """The base of the numeric families. Each counts the fields whose type is its name."""
 
     def __init__(self, context: Context) -> None:
         self._number = context.number
@@ -68,11 +68,11 @@ class SumsTable(Family):
 
     @abstractmethod
     def run(self, table: Sums, work: Work, steps: Array) -> None:
-        """The kernel."""
+        """Runs the family's kernel over the steps."""
 
     @abstractmethod
     def posterior(self, traits: Row, sample: Sample, pool: Pool) -> Description:
-        """`predictive`, and `posterior_mean` with its `interval`. Empty if it gives no evidence."""
+        """Returns `predictive`, `posterior_mean` and `interval`, or nothing if it is unscored."""
 
     @classmethod
     def takes(cls, field_type: str, options: FeatureSettings) -> bool:
@@ -139,7 +139,7 @@ class SumsTable(Family):
         return {"classes": classes}
 
     def lacking(self, example: Example) -> list[int]:
-        """The fields whose other values would have a variance below 0, or outnumber the labels."""
+        """Returns the fields that would be left with a negative variance or too many values."""
         work, column, weight, others, scale = example
         left, faulty = self.sums[:, column, 0, 0] * scale, []
         for value in work.values[work.fields["family"][work.values["field"]] == self._number]:
@@ -169,7 +169,7 @@ def pooled(moments: Array) -> Pool:
 
 @part
 def sample_of(moments: Array, column: int, scale: float, traits: Row, pool: Pool) -> Sample:
-    """In today's units. Without a prior, a class with no values takes those of all classes."""
+    """Returns a class's sample in today's units. Under MLE, an empty class takes the pool's."""
     weight = moments[column, WEIGHT] * scale
     if weight <= 0 and traits.smoothing == MLE:
         return Sample(1.0, pool.mean, pool.variance)
@@ -192,7 +192,7 @@ def set_moments(sums: Array, field: int, moments: Array) -> None:
 
 @part
 def _about(sums: Array, field: int, column: int, power: int, mean: float) -> float:
-    """One sum, less the mean times the sum of the next lower power."""
+    """Returns one sum, less the mean times the sum of the next lower power."""
     value, error = _exact_product(sums[field, column, power - 1, 0], mean)
     error += sums[field, column, power - 1, 1] * mean
     high: float = sums[field, column, power, 0] - value
@@ -222,7 +222,7 @@ def _add(sums: Array, field: Row, column: int, power: int, value: Row, error: Ro
 
 @part
 def _exact_sum(a: float, b: float) -> tuple[float, float]:
-    """The sum and its rounding error, by Knuth's method."""
+    """Returns the sum and its rounding error, by Knuth's method."""
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
@@ -230,7 +230,7 @@ def _exact_sum(a: float, b: float) -> tuple[float, float]:
 
 @part
 def _exact_product(a: float, b: float) -> tuple[float, float]:
-    """The product and its rounding error, by Dekker's method."""
+    """Returns the product and its rounding error, by Dekker's method."""
     a_high = a * 134217729.0 - (a * 134217729.0 - a)
     b_high = b * 134217729.0 - (b * 134217729.0 - b)
     a_low, b_low, product = a - a_high, b - b_high, a * b

@@ -16,18 +16,24 @@ _UNCOUNTED = Conversion(lambda name, value: None, ANY_TYPE)
 
 class Converter:
     def __init__(self, declared: Mapping[str, FeatureSettings]) -> None:
-        self._joints = {name: it.fields for name, it in declared.items() if it.type == "joint"}
-        self._declared = {name: it for name, it in declared.items() if name not in self._joints}
+        self._joints = {
+            name: options.fields for name, options in declared.items() if options.type == "joint"
+        }
+        self._declared = {
+            name: options for name, options in declared.items() if name not in self._joints
+        }
         members = {member for members in self._joints.values() for member in members}
         named = {
-            name: _UNCOUNTED if it.type == "ignore" else family_of(it.type, it).convert(it)
-            for name, it in self._declared.items()
+            name: _UNCOUNTED
+            if options.type == "ignore"
+            else family_of(options.type, options).convert(options)
+            for name, options in self._declared.items()
         }
         rest = named.pop(REST, _AS_GIVEN)
         self._rest = _UNCOUNTED if REST in members else rest
         self._named = dict.fromkeys(members, _UNCOUNTED) | named
         self._named |= dict.fromkeys(self._joints, _UNCOUNTED)
-        self._converters = {name: it.convert for name, it in self._named.items()}
+        self._converters = {name: conversion.convert for name, conversion in self._named.items()}
         self._strict = [
             (name, conversion.convert, conversion.never_refuses)
             for name, conversion in named.items()
@@ -38,24 +44,26 @@ class Converter:
         # A joint adds features, so then every event changes.
         self._screen = Screen({}, frozenset()) if self._joints else Screen(kept, self._rest.keeps)
 
-        self._dropped = {name: it.type == "ignore" for name, it in self._declared.items()}
+        self._dropped = {name: options.type == "ignore" for name, options in self._declared.items()}
         self._rest_dropped = self._dropped.pop(REST, False) and REST not in members
         self._dropped |= dict.fromkeys(members, False)
         self._drops = self._rest_dropped or any(self._dropped.values())
 
     def ignores(self, name: str) -> bool:
-        """A joint's member is needed, even if it is not counted by itself."""
+        """Returns whether the feature can be dropped. A joint's member never can."""
         return self._dropped.get(name, self._rest_dropped)
 
     def counts(self, name: str) -> bool:
-        """Whether a feature or a joint of this name has a field of its own."""
+        """Returns whether a feature or a joint of this name has a field of its own."""
         return name in self._joints or self._named.get(name, self._rest) is not _UNCOUNTED
 
     def admit(self, features: Flat) -> Flat:
-        """The features as they came, without the ignored ones. Refuses a value of a wrong type."""
+        """Returns the features without the ignored ones. Refuses a value of a wrong type."""
         if self._drops:
             dropped, rest = self._dropped, self._rest_dropped
-            features = {name: it for name, it in features.items() if not dropped.get(name, rest)}
+            features = {
+                name: value for name, value in features.items() if not dropped.get(name, rest)
+            }
         for name, convert, safe in self._strict:
             if type(value := features.get(name)) not in safe:
                 convert(name, value)
@@ -67,7 +75,7 @@ class Converter:
         return features
 
     def convert(self, packed: list[bytes]) -> list[bytes]:
-        """Each event's features as the families count them."""
+        """Returns each event's features as the families count them."""
         if not self._named and self._rest is _AS_GIVEN:
             return packed
         converted = list(packed)
@@ -76,21 +84,22 @@ class Converter:
         return converted
 
     def _fitting(self, features: Flat) -> Flat:
-        """An event may have been admitted under other settings. What no longer fits is missing."""
+        """Converts features, and drops those that were admitted under other settings only."""
         if ALREADY_CONVERTED in features:
             del features[ALREADY_CONVERTED]
-            final = {name: it for name, it in features.items() if self._is_final(name, it)}
-            others = {name: it for name, it in features.items() if name not in final}
-            return self._fitting({n: it for n, it in others.items() if MEMBER not in n}) | final
+            final = {name: value for name, value in features.items() if self._is_final(name, value)}
+            others = {name: value for name, value in features.items() if name not in final}
+            others = {name: value for name, value in others.items() if MEMBER not in name}
+            return self._fitting(others) | final
         try:
             return self._converted(features)
         except BadEvent:
             return self._converted(
-                {name: it for name, it in features.items() if self._fits(name, it)}
+                {name: value for name, value in features.items() if self._fits(name, value)}
             )
 
     def _is_final(self, name: str, value: Value) -> bool:
-        """Only intervals and combinations would change if they were converted twice."""
+        """Returns whether this is an interval or a combination, which must be converted once."""
         declared = self._declared.get(name, self._declared.get(REST))
         is_interval = declared is not None and bool(declared.edges) and type(value) is str
         return is_interval or name.partition(MEMBER)[0] in self._joints
@@ -120,7 +129,9 @@ class Converter:
         if not values or None in values.values():
             return {}
         combination = ", ".join(f"{name}={value!r}" for name, value in values.items())
-        return {joint: combination} | {joint + MEMBER + name: it for name, it in values.items()}
+        return {joint: combination} | {
+            joint + MEMBER + name: value for name, value in values.items()
+        }
 
     def _member(self, name: str, value: Value) -> Value:
         declared = self._declared.get(name)

@@ -31,7 +31,7 @@ def pack(features: Flat) -> bytes:
 
 
 def _narrowed(value: Value) -> Value:
-    """Integers past 64 bits are ids or hashes, so they are kept as text."""
+    """Turns an integer past 64 bits into text, since it is an id or a hash."""
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 
@@ -44,7 +44,7 @@ def unpack(packed: bytes) -> Flat:
 
 
 def spelled(value: object) -> str:
-    """One spelling for each label, id or category.
+    """Returns the one spelling of a label, an id or a category.
 
     >>> spelled(1), spelled(1.0), spelled("1"), spelled(True)
     ('1', '1', '1', 'true')
@@ -57,7 +57,10 @@ def spelled(value: object) -> str:
 
 
 def flattened(features: Mapping[Any, Any]) -> Flat:
-    """Nested objects get dotted names, a list of strings is one text, other lists are numbered."""
+    """Flattens nested features.
+
+    Objects get dotted names, a list of strings becomes one text, and other lists are numbered.
+    """
     if _PLAIN.issuperset(map(type, features.values())) and type(features) is dict:
         return features
     flat: Flat = {}

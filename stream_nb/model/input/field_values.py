@@ -24,7 +24,7 @@ class Router:
         self.dropped = 0
 
     def values(self, packed: list[bytes], steps: Array, source: int) -> Routed:
-        """Adds the fields that the steps teach."""
+        """Returns the events' values with their fields, and adds the fields that are taught."""
         joined, sizes = b"".join(packed), np.fromiter(map(len, packed), np.int64, len(packed))
         values, astray, all_normal = self._read(joined, sizes, steps)
         if astray:
@@ -50,7 +50,7 @@ class Router:
                 return values[:count], astray, all_normal
 
     def _as_learned(self, values: Array, steps: Array, source: int) -> Array:
-        """An event is not unlearned from a field that was declared only after it was learned."""
+        """Leaves out the values of fields that were declared after their event was learned."""
         revisions = self._fields.revisions.of(steps, source)
         born = self._fields.rows["born"][values["field"]]
         return _only(values, born <= revisions[values["step"]], steps)
@@ -74,7 +74,7 @@ class Router:
         return len(self._routes) > known
 
     def _index(self) -> None:
-        """Ends with a route to nowhere, which an index of -1 finds."""
+        """Lays the routes out for the kernel. The last leads nowhere, for an index of -1."""
         keys = sorted(self._routes)
         targets = [[*self._routes[key], -1][:2] for key in keys]
         self._keys = np.array(keys, np.uint64)
@@ -98,9 +98,10 @@ def _read(
     steps: Array,
     values: Array,
 ) -> tuple[int, int, bool, bool]:
-    """Returns the room that is needed in `values`, and reads on only while it is there.
+    """Reads the events into `values`, for as long as there is room.
 
-    Then: how many it read, whether any has no field, and whether all are in normal form.
+    Returns the room that is needed, how many values it read, whether any of them has no field,
+    and whether all are in normal form.
     """
     room = count = end = 0
     astray, all_normal = False, True

@@ -33,7 +33,7 @@ class Field(NamedTuple):
 
     @property
     def declared_as(self) -> str:
-        """Its name in the settings. A member belongs to its joint."""
+        """Returns the field's name in the settings. A member belongs to its joint."""
         return self.name.partition(MEMBER)[0] if self.type == "member" else self.name
 
 
@@ -55,7 +55,7 @@ class Fields:
         return self._declared.get(name, self._declared.get(REST))
 
     def counting(self, name: str, kind: int) -> list[Field]:
-        """The fields that count a packed feature."""
+        """Returns the fields that count a packed feature."""
         joint, is_member, _ = name.partition(MEMBER)
         declared = self.declaration(name)
         if is_member and joint in self._declared and self._declared[joint].type == "joint":

@@ -25,7 +25,7 @@ class ListedPriors:
         self._counts = np.array([counts[key] for key in sorted(counts)])
 
     def counts(self, keys: Array) -> Array:
-        """Each token's own prior count, or 0."""
+        """Returns each token's own prior count, or 0."""
         if not len(self.keys):
             return np.zeros(len(keys))
         places = self.keys[:-1].searchsorted(keys)

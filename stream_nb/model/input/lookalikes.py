@@ -30,7 +30,8 @@ def may_disguise(text: str) -> bool:
 
 
 def undisguised(text: str) -> str:
-    """
+    """Returns the text with its disguised words in Latin letters.
+
     >>> undisguised("ꜰʀᴇᴇ c\u0430sh")
     'free cash'
     """
@@ -38,8 +39,8 @@ def undisguised(text: str) -> str:
         return text
     twins = _twins()
     latin = {word: word.translate(twins) for word in _WORD.findall(text) if not word.isascii()}
-    readable = {word: it for word, it in latin.items() if not _FOREIGN_LETTER.search(it)}
-    disguised = {word: it for word, it in readable.items() if _gives_itself_away(word)}
+    readable = {word: plain for word, plain in latin.items() if not _FOREIGN_LETTER.search(plain)}
+    disguised = {word: plain for word, plain in readable.items() if _gives_itself_away(word)}
     # A word wholly of look-alikes may be a real one, where the text has others in that script.
     if disguised and len(readable) == len(latin):
         disguised = readable
@@ -53,7 +54,7 @@ def _gives_itself_away(word: str) -> bool:
 
 @functools.cache
 def _twins() -> dict[int, str]:
-    """The Latin letter for each look-alike, by Unicode's table of confusables."""
+    """Maps each look-alike to its Latin letter, by Unicode's table of confusables."""
     from confusable_homoglyphs.confusables import confusables_data  # a megabyte, and seldom needed
 
     twins = {

@@ -64,7 +64,7 @@ def interval(edges: tuple[float, ...], name: str, value: Value) -> str | None:
 
 
 def bin_edges(value: float) -> tuple[float, float]:
-    """A number's logarithmic bin: eight to each power of two, the edge nearer zero first.
+    """Returns the edges of a number's bin, nearer zero first. Each power of two has eight bins.
 
     >>> bin_edges(100.0)
     (96.0, 104.0)

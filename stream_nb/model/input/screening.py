@@ -15,7 +15,10 @@ _BOOL, _INT, _FLOAT, _STR = range(len(_TYPES))
 
 
 class Screen:
-    """`named` gives the types that each feature keeps as they are, and `rest` those of others."""
+    """Checks packed events against the value types that conversion keeps as they are.
+
+    `named` gives those types for each declared feature, and `rest` for all others.
+    """
 
     def __init__(self, named: Mapping[str, Set[type]], rest: Set[type]) -> None:
         with np.errstate(over="ignore"):

@@ -89,7 +89,10 @@ def _respell(rows: Array, text: Array, roles: Array, scratch: Array, plain: Arra
 
 @part
 def _plain_words(text: Array, row: Row, roles: Array, plain: Array, size: Row) -> Row:
-    """Lower case, nothing invisible, and one blank only before a word that follows something."""
+    """Appends a row's words to `plain`, and returns its new size.
+
+    They are in lower case, with nothing invisible, and with one blank before a pair's second word.
+    """
     position, end = row.spelled_at, row.spelled_at + row.length
     count, in_word, parted = 0, False, False
     while position < end and (row.form != STEM or count < STEM_LETTERS):

@@ -58,7 +58,7 @@ class Tokens(NamedTuple):
 
 
 def cut(routed: Routed, fields: Array, max_tokens: int, edition: int) -> Tokens:
-    """Tells each value which tokens are its own. The texts must have been `normalised`."""
+    """Cuts `normalised` values into tokens, and notes in each value where its own are."""
     joined, values, _ = routed
     text, roles = np.frombuffer(joined, np.uint8), characters.ROLES[edition]
     most = _most_in_python(len(joined), max_tokens)
@@ -105,7 +105,7 @@ _most_in_python = interpreted(_most_tokens)
 def _cut(
     text: Array, values: Array, fields: Array, roles: Array, limit: int, seen: Array, tokens: Array
 ) -> tuple[int, int]:
-    """How many tokens there are (-1 if they need more room), and how many texts were cut short."""
+    """Returns the number of tokens (-1 if they need more room), and of texts cut short."""
     for slot in range(len(seen)):
         seen[slot] = -1
     count = cut_short = 0
@@ -248,7 +248,7 @@ def in_normal_form(text: Array, value: Row, normal: Array) -> bool:
 
 @part
 def folded_character(text: Array, position: Row, end: Row) -> tuple[np.int64, int]:
-    """The code point, with ASCII in lower case, and how many bytes it takes."""
+    """Returns the code point, with ASCII in lower case, and how many bytes it takes."""
     point, width = np.int64(text[unsigned(position)]), 1
     if point >= 0x80:
         width = 2 if point < 0xE0 else 3 if point < 0xF0 else 4

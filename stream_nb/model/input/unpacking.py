@@ -11,7 +11,7 @@ _LARGEST = 1e100  # its square, times the largest weight, must stay finite
 
 @part
 def read_width(text: Array, position: int, end: int) -> tuple[int, int]:
-    """How many features an event has (-1 if it is corrupt), and where the first starts."""
+    """Returns how many features an event has (-1 if it is corrupt), and where the first starts."""
     return _length(text, position, end, False)
 
 
@@ -29,7 +29,7 @@ def read_feature(text: Array, position: int, end: int, value: Row) -> int:
 
 @part
 def _length(text: Array, position: int, end: int, string: bool) -> tuple[int, int]:
-    """The length in a map's or a string's header (-1 if there is none), and where it ends."""
+    """Reads a map's or a string's header. Returns its length (-1 if it is none) and its end."""
     short, shorts, long, width = (0xA0, 32, 0xD9, 1) if string else (0x80, 16, 0xDE, 2)
     if position >= end:
         return -1, position

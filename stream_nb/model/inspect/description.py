@@ -9,7 +9,7 @@ from stream_nb.model.calibration.parameters import VALUE
 from stream_nb.model.families.family import Description, Inquiry, Now
 from stream_nb.model.input.features import pack
 from stream_nb.model.input.fields import SMOOTHINGS
-from stream_nb.model.inspect.top_features import live_columns, telling_features
+from stream_nb.model.inspect.top_features import live_columns, top_features
 from stream_nb.model.model import Model
 from stream_nb.settings.model import FeatureSettings
 
@@ -23,10 +23,13 @@ _SMOOTHING_NAMES = {number: name for name, number in SMOOTHINGS.items()}
 def describe(
     model: Model, top: int, fields: Sequence[str] = (), classes: Sequence[str] = ()
 ) -> Description:
-    """Each table's `top` commonest values. Naming fields or classes leaves out the others."""
+    """Describes the model, with each table's `top` commonest values.
+
+    Naming fields or classes leaves out the others.
+    """
     model.fit()
     names, columns = model.classes.names, live_columns(model)
-    listed = [number for number, it in enumerate(model.fields.names) if it.type != "member"]
+    listed = [number for number, field in enumerate(model.fields.names) if field.type != "member"]
     _require_known("field", fields, [model.fields.names[number].name for number in listed])
     _require_known("class", classes, [names[column] for column in columns])
     chosen = [number for number in listed if model.fields.names[number].name in fields]
@@ -41,8 +44,8 @@ def describe(
         "field_count": len(listed),
         "fields": [_field(model, number, shown, top) for number in chosen or listed[:MAX_FIELDS]],
         "telling": {
-            name: [telling._asdict() for telling in found]
-            for name, found in telling_features(model, top, fields).items()
+            name: [feature._asdict() for feature in found]
+            for name, found in top_features(model, top, fields).items()
             if name in shown
         },
     }

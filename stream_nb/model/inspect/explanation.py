@@ -20,7 +20,7 @@ _read_row, _field_at = interpreted(read_row), interpreted(field_at)
 def explain(
     model: Model, scores: Scores, step: int, label: int, top: int, versus: int | None = None
 ) -> Part | None:
-    """`prior`, the weights `for` and `against`, and `remainder` add up to `score`.
+    """Explains one step. `prior`, the weights `for` and `against`, and `remainder` sum to `score`.
 
     The rival is the column `versus`, or else the likeliest other class. None when either of the
     two is impossible. The scores must have been made with `explain=True`.

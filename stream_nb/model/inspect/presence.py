@@ -9,7 +9,7 @@ from stream_nb.model.model import Model
 
 
 def learned_shares(model: Model) -> dict[str, float]:
-    """By the name that events give it. For text this is an estimate, which tends to be low."""
+    """Returns the share of learned events that had each feature. For text it is a low estimate."""
     model.fit()
     labels, events = float(model.classes.weights.sum()), np.zeros(len(model.fields))
     for family in model.in_use:

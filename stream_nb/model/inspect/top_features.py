@@ -14,17 +14,17 @@ _Z = 1.959964  # 95% of a normal distribution lies within this many deviations
 _LEAST_COUNT = 1.5  # more than once, also when counts have faded a little
 
 
-class Telling(NamedTuple):
+class TopFeature(NamedTuple):
     field: str
     value: str  # a token, a category, a bin or a combination
     weight: float  # the log of how many times commoner it is in the class than outside, at least
     count: float  # type: ignore[assignment]  # in the class; it hides tuple.count
 
 
-def telling_features(
+def top_features(
     model: Model, top: int, fields: Collection[str] = ()
-) -> dict[str, list[Telling]]:
-    """For each class in sort order, the values that point to it most surely, strongest first.
+) -> dict[str, list[TopFeature]]:
+    """Returns the values that point to each class most surely, strongest first.
 
     A weight is the low end of a 95% interval, so a value earns its place by being seen often as
     well as lopsidedly. Only keyed tables have values to list.
@@ -32,28 +32,28 @@ def telling_features(
     model.fit()
     chosen = ~model.fields.rows["silent"]
     if fields:
-        chosen &= np.array([it.name in fields for it in model.fields.names], bool)
+        chosen &= np.array([field.name in fields for field in model.fields.names], bool)
     found = {}
     for column in live_columns(model):
         candidates = [
-            telling
+            feature
             for table in model.in_use
             if isinstance(table, KeyedTable)
-            for telling in _telling(model, table, column, chosen, top)
+            for feature in _strongest(model, table, column, chosen, top)
         ]
-        candidates.sort(key=lambda it: (-it.weight, it.field, it.value))
+        candidates.sort(key=lambda feature: (-feature.weight, feature.field, feature.value))
         found[model.classes.names[column]] = candidates[:top]
     return found
 
 
 def live_columns(model: Model) -> list[int]:
-    """The classes that have a label, in sort order."""
+    """Returns the columns of the classes that have a label, sorted by name."""
     return [column for column in model.classes.by_name.tolist() if model.classes.labels[column]]
 
 
-def _telling(
+def _strongest(
     model: Model, table: KeyedTable, column: int, chosen: Array, top: int
-) -> list[Telling]:
+) -> list[TopFeature]:
     scale = model.clock.scale
     own = table.mass[:, column]
     others = table.mass.sum(axis=1) - own
@@ -66,7 +66,7 @@ def _telling(
     share = _least_share(counts, table.rows["total"][rows] * scale)
     weights = np.log(share / (1 - share) * others[fields] / own[fields])
     return [
-        Telling(
+        TopFeature(
             model.fields.names[fields[place]].name,
             table.spelling(rows[place]),
             float(weights[place]),
@@ -78,7 +78,7 @@ def _telling(
 
 
 def _least_share(part: Array, whole: Array) -> Array:
-    """The low end of Wilson's interval for part / whole."""
+    """Returns the low end of Wilson's interval for part / whole."""
     spread = _Z * np.sqrt(part * np.maximum(whole - part, 0) / whole + _Z**2 / 4)
     least: Array = (part + _Z**2 / 2 - spread) / (whole + _Z**2)
     return least

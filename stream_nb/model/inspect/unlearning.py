@@ -15,7 +15,7 @@ from stream_nb.model.model import Model
 def objection(
     model: Model, features: bytes, column: int, stamp: float, weight: float
 ) -> str | None:
-    """Why the counts cannot hold this example, or None if they may."""
+    """Returns the reason why this example cannot have been learned, or None if it can."""
     clock = model.clock
     if clock.half_life:
         if stamp > clock.now:

@@ -1,4 +1,4 @@
-"""The settings that give counts their meaning. Priors, caps and decisions are not among them."""
+"""Compares fingerprints: the settings that shape counts, unlike priors, caps and decisions."""
 
 import hashlib
 import json
@@ -40,13 +40,13 @@ class ChangedMeaning(StateError):
 
 
 def digest(settings: Settings) -> str:
-    """Defaults are left out, so that a release that adds a setting changes no digest."""
+    """Hashes the model's settings. Defaults are left out, so a new setting changes no digest."""
     given = settings.model_dump(mode="json", include=SECTIONS, exclude_defaults=True)
-    text = json.dumps({name: it for name, it in given.items() if it}, sort_keys=True)
+    text = json.dumps({name: section for name, section in given.items() if section}, sort_keys=True)
     return hashlib.blake2b(text.encode(), digest_size=4).hexdigest()
 
 
-def check_meaning(saved: Settings, given: Settings, fields: Iterable[Field]) -> None:
+def check_fingerprint(saved: Settings, given: Settings, fields: Iterable[Field]) -> None:
     """Refuses settings that would count these fields in another way.
 
     A field that is no longer counted at all is no change: its counts are dropped.
@@ -70,7 +70,7 @@ def same_half_life(saved: Settings, given: Settings) -> bool:
 
 def same_declarations(saved: Settings, given: Settings) -> bool:
     before, after = (
-        {name: it.model_dump(exclude=_PRIORS) for name, it in settings.features.items()}
+        {name: field.model_dump(exclude=_PRIORS) for name, field in settings.features.items()}
         for settings in (saved, given)
     )
     return before == after
@@ -87,9 +87,9 @@ def field_changes(saved: Settings, given: Settings, field: Field) -> Iterator[Ch
         member = field.name.partition(MEMBER)[2]
         if member in given.features:
             yield f"features.{member}.type", None, given.features[member].type
-        for other, it in saved.features.items():
-            if it.type == "ignore" and other != REST and other not in given.features:
-                yield f"features.{other}.type", it.type, None
+        for other, declared in saved.features.items():
+            if declared.type == "ignore" and other != REST and other not in given.features:
+                yield f"features.{other}.type", declared.type, None
 
 
 def _counting(settings: Settings, name: str, field_type: str) -> dict[str, object]:
@@ -101,10 +101,10 @@ def _counting(settings: Settings, name: str, field_type: str) -> dict[str, objec
     members = {member: settings.features.get(member) for member in sorted(declared.fields)}
     return declared.model_dump(mode="json", exclude=_PRIORS) | {
         "fields": [
-            f"{member} as {it.type} {it.edges}"
-            if it and it.type in ("boolean", "binned")
+            f"{member} as {options.type} {options.edges}"
+            if options and options.type in ("boolean", "binned")
             else member
-            for member, it in members.items()
+            for member, options in members.items()
         ],
     }
 

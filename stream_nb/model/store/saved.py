@@ -97,7 +97,7 @@ def export(model: Model, keep: Callable[[Field], bool] = lambda field: True) -> 
         },
         moments=b"",
         calibration=model.calibration.export(classes.keys),
-        typed_labels={name: it for name, it in model.typed_labels.items() if name in live},
+        typed_labels={name: label for name, label in model.typed_labels.items() if name in live},
         edition=model.edition,
         revision=model.fields.revisions.count,
         revisions=list(model.fields.revisions.marks),
@@ -106,7 +106,7 @@ def export(model: Model, keep: Callable[[Field], bool] = lambda field: True) -> 
 
 
 def restore(saved: SavedModel, settings: Settings | None = None) -> Model:
-    """The saved model, under its own settings or under others that count its fields alike.
+    """Returns the saved model, under its own settings or others that count its fields alike.
 
     Fields that are now ignored are left out, and classes are merged as the settings say.
     """
@@ -160,7 +160,7 @@ def add(model: Model, saved: SavedModel, origin: Origin, *, labels: bool = True)
 
 def _usable(saved: SavedModel, own: Settings, settings: Settings) -> SavedModel:
     try:
-        fingerprint.check_meaning(own, settings, saved.field_names())
+        fingerprint.check_fingerprint(own, settings, saved.field_names())
     except fingerprint.ChangedMeaning:
         if not saved.moments:
             raise
@@ -170,7 +170,7 @@ def _usable(saved: SavedModel, own: Settings, settings: Settings) -> SavedModel:
 
 
 def _add_fields(model: Model, saved: SavedModel, origin: Origin) -> Array:
-    """By saved field: our number, or -1 for one that we do not count."""
+    """Adds the saved fields. Returns our number for each, or -1 if we do not count it."""
     fields, numbers = model.fields, np.full(len(saved.fields), -1)
     for place, field in enumerate(saved.field_names()):
         if model.converter.counts(field.declared_as):
@@ -182,7 +182,7 @@ def _add_fields(model: Model, saved: SavedModel, origin: Origin) -> Array:
 
 
 def _add_classes(model: Model, saved: SavedModel, labels: Array) -> Array:
-    """By saved class: our column, or -1 for one that is dropped or has no label."""
+    """Adds the saved classes. Returns our column for each, or -1 if it is dropped or empty."""
     classes, columns = model.classes, np.full(len(saved.classes), -1)
     for place, name in enumerate(saved.classes):
         if labels[place] and (today := classes.merged(name)) is not None:
