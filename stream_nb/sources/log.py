@@ -4,6 +4,8 @@ Each format's reader is imported when a file needs it, so that a small replay st
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from stream_nb.errors import InputError, printable
@@ -15,11 +17,11 @@ from stream_nb.sources.files.folders import files_in
 from stream_nb.sources.files.formats import find_format, is_documents
 from stream_nb.sources.files.opening import open_file
 from stream_nb.sources.lines import read_lines
-from stream_nb.sources.order import ByTime, Shuffled, Sorter
+from stream_nb.sources.order import ByTime, LabelMerger, Shuffled, Sorter
 from stream_nb.sources.parts import Part, find_parts
 from stream_nb.sources.readers.kcat import read_kcat
 from stream_nb.sources.reading import Reading
-from stream_nb.sources.roles import RoleWatch, unmatched_sections
+from stream_nb.sources.roles import RoleWatch, find_label_parts, unmatched_sections
 
 if TYPE_CHECKING:
     from stream_nb.sources.readers.topic import Topic
@@ -31,14 +33,15 @@ class Log:
     def __init__(self, parts: Sequence[Part], settings: Settings, need_label: bool) -> None:
         self.parts = parts
         roles = {part.input: role_of(settings, part.input) for part in parts}
-        self._joins = len(set(roles.values())) > 1
-        self._reading = Reading(settings, need_label and not self._joins, alone=len(roles) == 1)
+        both_roles = len(set(roles.values())) > 1
+        self._reading = Reading(settings, need_label and not both_roles, alone=len(roles) == 1)
         self._total = sum(part.size or 0 for part in parts)
         self._done = 0  # the sizes of the parts that have been read
         self._size = 0  # of the part that is being read
         self._part_progress: Callable[[], float | None] = lambda: 0.0
         self._sorters: list[Sorter] = []
         self._topics: dict[str, Topic] = {}
+        self._begun_pipes: dict[Part, Iterator[RecordBatch]] = {}
         self.rereadable = all(part.size for part in parts)
         self.warnings = self._reading.warnings
         self.found = self._reading.found
@@ -51,36 +54,60 @@ class Log:
         return (share + sum(it.progress() for it in self._sorters)) / (1 + len(self._sorters))
 
     def batches(self) -> Iterator[RecordBatch]:
-        settings, batches = self._reading.settings, self._as_stored()
-        order, seed = settings.source.order, settings.source.shuffle_seed
+        reading, source = self._reading, self._reading.settings.source
+        order, seed = source.order, source.shuffle_seed
         self._sorters = []
-        if order == "time" or (order is None and (self._joins or self._is_mail())):
-            self._sorters.append(Sorter(ByTime(settings), self._reading))
+        label_parts = [] if order == "stored" else self._label_parts()
+        if label_parts:
+            reading.alone = False
+            self._sorters.append(LabelMerger({part.source for part in label_parts}, reading))
+        elif order == "time" or (order is None and self._is_mail()):
+            self._sorters.append(Sorter(ByTime(needs_times=True), reading))
         if seed is not None:
-            self._sorters.append(Sorter(Shuffled(seed), self._reading))
+            self._sorters.append(Sorter(Shuffled(seed), reading))
+        batches = self._as_stored(label_parts)
         for sorter in self._sorters:
             batches = sorter.sort(batches)
         return batches
 
+    def _label_parts(self) -> list[Part]:
+        """Returns the parts that hold only labels, if other parts hold their events."""
+        if len(self.parts) == 1:
+            return []
+        found = find_label_parts(self.parts, self._reading.settings, self._preview)
+        return found if len(found) < len(self.parts) else []
+
+    def _preview(self, part: Part) -> Iterator[RecordBatch]:
+        """Reads a part ahead of its turn. Of a pipe, it gives the first batch and keeps it."""
+        reading = replace(self._reading.of_input(part.input), need_label=False, alone=False)
+        batches = self._part(part, reading)
+        if part.size is not None:
+            return batches
+        first = next(batches, RecordBatch([], []))
+        self._begun_pipes[part] = chain([first], batches)
+        return iter([first])
+
     def _is_mail(self) -> bool:
-        """Mail is stored by folder, and so by label: an order that no backtest wants."""
+        """Tells whether the log is mail, which is stored by label and so needs sorting."""
         part = self.parts[0]
         if part.kind != "file" or part.size is None:
             return part.kind == "mail folder"
         with open_file(part.name) as file:
             return find_format(file, self._reading.settings.source) == "mail"
 
-    def _as_stored(self) -> Iterator[RecordBatch]:
+    def _as_stored(self, label_parts: Sequence[Part]) -> Iterator[RecordBatch]:
+        """Reads one part after the other, and `label_parts` last."""
         self._done, reading = 0, self._reading
         watch = None if reading.alone else RoleWatch(reading)
-        for part in self.parts:
+        for part in sorted(self.parts, key=set(label_parts).__contains__):
             self._size, self._part_progress = part.size or 0, lambda: 0.0
-            for batch in self._part(part, reading.of_input(part.input)):
+            begun = self._begun_pipes.pop(part, None)
+            for batch in begun or self._part(part, reading.of_input(part.input)):
                 if watch:
                     watch.see(part, batch.records)
                 yield batch
             self._done, self._size = self._done + self._size, 0
-        if watch and reading.unlabelled and not watch.found_labels:
+        if watch and reading.unlabelled and not (watch.found_labels or label_parts):
             raise reading.unlabelled[0]
 
     def _part(self, part: Part, reading: Reading) -> Iterator[RecordBatch]:

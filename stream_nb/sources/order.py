@@ -1,10 +1,13 @@
-"""Reorders a log, by time or at random. SQLite sorts it on disk, so memory stays flat."""
+"""Sorts a log by time or at random, and merges files of labels into their events.
+
+SQLite does the work on disk, so memory stays flat.
+"""
 
 import hashlib
 import marshal
 import math
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from typing import Protocol
 
@@ -13,70 +16,49 @@ import msgspec
 from stream_nb.errors import StreamNBError
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event
-from stream_nb.events.inputs import input_of, role_of
 from stream_nb.records import Record
-from stream_nb.settings import Settings
 from stream_nb.sources.batch import RecordBatch, batched
 from stream_nb.sources.reading import Reading
+
+# Records are sorted by this: a rank, and two numbers that place a label among equal ranks.
+SortKey = tuple[float, float, float]
 
 
 class Order(Protocol):
     def rank(self, record: Record, event: Event | None) -> float:
-        """Asked for each record in turn. Equal ranks keep their order."""
+        """Returns the rank of the next record. Records of equal rank keep their order."""
 
     def warnings(self) -> Iterable[str]:
-        """Asked once every record has its rank."""
+        """Returns what the user should know, once every record has its rank."""
 
 
 class ByTime:
-    """A record without a time stays after the one before it.
+    """Ranks records by time. A record without a time stays after the one before it."""
 
-    Labels are read last. They follow an event of the same time, and all events if they have none.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._source: str | None = None
-        self._only_labels = self._has_labels = False
-        self._total = self._timeless = 0  # of the events
-        self._labels_last = 0
+    def __init__(self, *, needs_times: bool) -> None:
+        self._needs_times = needs_times
+        self._total = self._timeless = 0
         self._latest = -math.inf
 
     def rank(self, record: Record, event: Event | None) -> float:
-        if record.source != self._source:
-            self._source = record.source
-            name = input_of(record)
-            self._only_labels = role_of(self._settings, name) == "labels"
-            if self._only_labels:
-                self._has_labels, self._latest = True, math.inf
         time = event.time if event else record.timestamp
         if time is not None:
             self._latest = time
-        if not self._only_labels:
-            self._total += 1
-            self._timeless += time is None
-        elif event and (self._latest == math.inf or self._timeless == self._total):
-            self._labels_last += 1
+        self._total += 1
+        self._timeless += time is None
         return self._latest
 
     def warnings(self) -> Iterator[str]:
-        source = self._settings.source
-        has_order = self._total > 1 and not self._has_labels
-        if self._timeless and (self._timeless < self._total or has_order):
+        times_expected = self._timeless < self._total or (self._needs_times and self._total > 1)
+        if self._timeless and times_expected:
             yield (
                 f"{self._timeless:,} of {self._total:,} records have no time at events.time; "
                 "in time order, each stays after the record that was stored before it"
             )
-        if self._labels_last and source.shuffle_seed is None:
-            yield (
-                f"{self._labels_last:,} labels come after all events, as they or the events have "
-                "no time, so no prediction gains from them; name the time field of both inputs, "
-                "or shuffle (--shuffle, source.shuffle_seed), which puts each after its event"
-            )
 
 
 class Shuffled:
-    """An id's records share a rank, so its label still follows its event."""
+    """Ranks records at random. An id's records share a rank, so that they stay in order."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
@@ -93,6 +75,10 @@ class Shuffled:
 
 
 class Sorter:
+    """Reads all of a log, and then gives its records in an order."""
+
+    _TABLES = "CREATE TABLE log (rank REAL, place REAL, label_time REAL, record BLOB);"
+
     def __init__(self, order: Order, reading: Reading) -> None:
         self._order, self._reading = order, reading
         self._builder = EventBuilder(reading.settings)
@@ -104,14 +90,15 @@ class Sorter:
     def sort(self, batches: Iterable[RecordBatch]) -> Iterator[RecordBatch]:
         try:
             with closing(sqlite3.connect("", check_same_thread=False)) as database:
-                database.execute("PRAGMA journal_mode = OFF")
-                database.execute("CREATE TABLE log (rank REAL, record BLOB)")
+                database.executescript(f"PRAGMA journal_mode = OFF; {self._TABLES}")
                 for records, rejections in batches:
-                    database.executemany("INSERT INTO log VALUES (?, ?)", self._rows(records))
+                    self._store(database, records)
                     yield RecordBatch([], rejections)  # lets the caller show progress meanwhile
                 for warning in self._order.warnings():
                     self._reading.warn(warning)
-                rows = database.execute("SELECT record FROM log ORDER BY rank, rowid")
+                rows = database.execute(
+                    "SELECT record FROM log ORDER BY rank, place, label_time, rowid"
+                )
                 for batch in batched(Record(*marshal.loads(row)) for (row,) in rows):
                     self._given += len(batch.records)
                     yield batch
@@ -120,11 +107,65 @@ class Sorter:
                 f"cannot sort the log: {error}; set TMPDIR to a folder with room for twice its size"
             ) from None
 
-    def _rows(self, records: list[Record]) -> Iterator[tuple[float, bytes]]:
+    def _store(self, database: sqlite3.Connection, records: list[Record]) -> None:
         # Whatever is wrong with a record is reported later, when it is built for use.
         events = {id(event.record): event for event in self._builder.build(records)[0]}
-        self._total += len(records)
+        rows = []
         for record in records:
+            self._total += 1
+            key = self._key(database, record, events.get(id(record)))
             # Unlike MessagePack, marshal takes a file's name that is not UTF-8.
-            stored = marshal.dumps(msgspec.structs.astuple(record))
-            yield self._order.rank(record, events.get(id(record))), stored
+            rows.append((*key, marshal.dumps(msgspec.structs.astuple(record))))
+        database.executemany("INSERT INTO log VALUES (?, ?, ?, ?)", rows)
+
+    def _key(self, database: sqlite3.Connection, record: Record, event: Event | None) -> SortKey:
+        return self._order.rank(record, event), 0, 0
+
+
+class LabelMerger(Sorter):
+    """Sorts the events by time, and merges the records of `label_sources` into them.
+
+    The labels must be read after all the events. A label goes by its time if both it and its event
+    have one, and otherwise right after its event. Without a time or an event, it goes last.
+    """
+
+    # For each id, `latest` has the sort key of the record that a label without a time follows.
+    _TABLES = f"""{Sorter._TABLES}
+        CREATE TABLE latest (id PRIMARY KEY, rank, place, label_time, has_time, content)
+        WITHOUT ROWID;
+    """
+    # A label follows the last version of its event. An unchanged copy is no new version.
+    _NOTE_EVENT = """
+        INSERT INTO latest VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id) DO UPDATE
+        SET rank = ?2, place = ?3, has_time = has_time OR ?5, content = ?6
+        WHERE content != ?6 AND rank <= ?2
+    """
+    _NOTE_LABEL = "UPDATE latest SET rank = ?, place = ?, label_time = ? WHERE id = ?"
+    _FIND = "SELECT rank, place, label_time, has_time FROM latest WHERE id = ?"
+
+    def __init__(self, label_sources: Collection[str], reading: Reading) -> None:
+        super().__init__(ByTime(needs_times=False), reading)
+        self._label_sources = label_sources
+
+    def _key(self, database: sqlite3.Connection, record: Record, event: Event | None) -> SortKey:
+        if record.source in self._label_sources:
+            return self._label_key(database, event)
+        key = self._order.rank(record, event), self._total, -math.inf
+        if event and event.id is not None:
+            content = hash((event.features, event.label))
+            database.execute(self._NOTE_EVENT, (event.id, *key, event.time is not None, content))
+        return key
+
+    def _label_key(self, database: sqlite3.Connection, label: Event | None) -> SortKey:
+        if label is None:
+            return math.inf, math.inf, 0
+        by_time = math.inf if label.time is None else label.time, math.inf, 0
+        if (found := database.execute(self._FIND, (label.id,)).fetchone()) is None:
+            return by_time
+        rank, place, label_time, event_has_time = found
+        if label.time is None:
+            return rank, place, label_time
+        key = by_time if event_has_time else (rank, place, label.time)
+        if key > (rank, place, label_time):
+            database.execute(self._NOTE_LABEL, (*key, label.id))
+        return key

@@ -1,20 +1,75 @@
-"""Notices where a log's files and the [inputs.NAME] sections do not fit together."""
+"""Finds a log's files of labels, and warns where files and [inputs.NAME] sections do not fit."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from stream_nb.errors import toml_key
+from stream_nb.errors import InputError, toml_key
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Id, Kind
 from stream_nb.events.inputs import role_of, schema_of, section_of
 from stream_nb.records import Record
 from stream_nb.settings import Settings
+from stream_nb.sources.batch import RecordBatch
 from stream_nb.sources.parts import Part
 from stream_nb.sources.reading import Reading
 
 _SAMPLE_RECORDS = 1000
 _MAX_INPUTS = 50
+_FEW_PARTS = 8  # among more, files whose names differ only in digits are taken to be alike
+_GLANCE_RECORDS = 100
+_WITH_FEATURES = frozenset({Kind.UNLABELLED, Kind.LABELLED})
+
+
+def find_label_parts(
+    parts: Sequence[Part], settings: Settings, preview: Callable[[Part], Iterable[RecordBatch]]
+) -> list[Part]:
+    """Returns the parts that have the role "labels", or have no role and hold no event.
+
+    `preview` reads a part. It is stopped at the first event, so a part with events costs little.
+    """
+    builder, found = EventBuilder(settings), []
+    with_events, kinds_seen = set[str](), set[Kind]()
+    for part in sorted(parts, key=lambda part: part.size is None):
+        series = part.source if len(parts) <= _FEW_PARTS else re.sub(r"\d+", "", part.source)
+        if _has_role(settings, part.input):
+            if role_of(settings, part.input) == "labels":
+                found.append(part)
+            continue
+        if part.kind == "mail folder" or series in with_events or len(with_events) >= _MAX_INPUTS:
+            continue
+        # A pipe may stay silent or never end, so it is waited for only where labels are lacking.
+        if part.size is None and (found or not kinds_seen <= {Kind.UNLABELLED, Kind.TOMBSTONE}):
+            continue
+        kinds = _kinds_until_an_event(preview, part, builder)
+        kinds_seen |= kinds
+        if kinds & _WITH_FEATURES:
+            with_events.add(series)
+        elif Kind.LABEL in kinds:
+            found.append(part)
+    return found
+
+
+def _kinds_until_an_event(
+    preview: Callable[[Part], Iterable[RecordBatch]], part: Part, builder: EventBuilder
+) -> set[Kind]:
+    kinds = set[Kind]()
+    try:
+        for records, _ in preview(part):
+            for start in range(0, len(records), _GLANCE_RECORDS):
+                events, _ = builder.build(records[start : start + _GLANCE_RECORDS])
+                kinds.update(event.kind for event in events)
+                if kinds & _WITH_FEATURES:
+                    return kinds
+    except InputError:
+        if part.size is None:  # a file's fault is reported in its turn, but a pipe has no other
+            raise
+    return kinds
+
+
+def _has_role(settings: Settings, name: str) -> bool:
+    return name in settings.inputs and "role" in settings.inputs[name].model_fields_set
 
 
 def unmatched_sections(parts: Sequence[Part], settings: Settings) -> Iterator[str]:
@@ -74,7 +129,7 @@ class RoleWatch:
             schema_of(self._reading.settings, part.input),
         )
         kinds = [event.kind for event in events]
-        whole = [it.record for it in events if it.kind in (Kind.LABELLED, Kind.UNLABELLED)]
+        whole = [it.record for it in events if it.kind in _WITH_FEATURES]
         fields = {name for record in whole for name in self._builder.fields(record)}
         return _Profile(
             part,
@@ -85,8 +140,8 @@ class RoleWatch:
         )
 
     def _compare(self, events: _Profile, labels: _Profile) -> None:
-        name, inputs = labels.part.input, self._reading.settings.inputs
-        if not labels.labelled or (name in inputs and "role" in inputs[name].model_fields_set):
+        name = labels.part.input
+        if not labels.labelled or _has_role(self._reading.settings, name):
             return
         unlike = 2 * len(events.features & labels.features) < len(events.features)
         same_ids = bool(events.ids & labels.ids)

@@ -53,16 +53,6 @@ def test_two_files_are_merged_by_time_in_either_order(files, read, backtest):
         assert summary.accuracy > 0.85
 
 
-def test_labels_without_times_come_after_the_events(files, read, backtest):
-    paths = files(delay=None)[::-1]
-    found = read(*paths, **CONFIG)
-    assert ["text" in event for event in found.events] == [True] * 80 + [False] * 80
-    assert "80 labels come after all events" in found.warnings
-    assert backtest(*paths, **CONFIG).learned == 80
-    shuffled = backtest(*paths, **CONFIG, source={"shuffle_seed": 0})
-    assert (shuffled.scored, shuffled.accuracy > 0.85) == (80, True)
-
-
 @pytest.mark.parametrize(
     "names",
     [("log/tickets.csv", "log/reviews.2025.csv"), ("log/tickets/1.csv", "log/reviews/1.csv")],

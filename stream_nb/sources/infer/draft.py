@@ -172,7 +172,7 @@ class _Drafter:
             )
 
     def _fit_window(self) -> None:
-        wait = _longest_wait(self._events, labels_last=len(self._surveys) > 1)
+        wait = _longest_wait(self._events, labels_apart=len(self._surveys) > 1)
         if wait > seconds(self._plan.settings().labels.window):
             self._plan.sections["labels"].setdefault("window", f"{math.ceil(1.1 * wait / DAY)}d")
 
@@ -205,12 +205,15 @@ class _Drafter:
             plan.guessed = without(doubtful).guessed
 
 
-def _longest_wait(events: Sequence[Event], *, labels_last: bool) -> float:
-    """In seconds. With `labels_last`, a label without a time comes after the last event."""
+def _longest_wait(events: Sequence[Event], *, labels_apart: bool) -> float:
+    """Returns how many seconds the slowest label comes after its event.
+
+    With `labels_apart`, a label without a time comes right after its event.
+    """
     first: dict[object, float] = {}
-    longest, clock = 0.0, max((it.time or 0 for it in events), default=0) if labels_last else 0
+    longest = clock = 0.0
     for event in events:
-        clock = max(clock, event.time or 0)
+        clock = 0 if labels_apart else max(clock, event.time or 0)
         if event.label is not None and event.id in first:
             longest = max(longest, (event.time or clock) - first[event.id])
         elif event.kind == Kind.UNLABELLED and event.id is not None and event.time is not None:
