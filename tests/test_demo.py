@@ -88,7 +88,9 @@ def scrape_when_fed(watcher):
     with urllib.request.urlopen(watcher.scene.metrics) as response:
         families = text_string_to_metric_families(response.read().decode())
     samples = [sample for family in families for sample in family.samples]
-    watcher.scraped = {(it.name, it.labels.get("class")): it.value for it in samples}
+    watcher.scraped = {
+        (sample.name, sample.labels.get("class")): sample.value for sample in samples
+    }
     return True
 
 
@@ -119,7 +121,10 @@ def runs(tmp_path_factory):
                 stay=True,
             ),
             "drift": pool.submit(
-                Watcher(lambda it: it.figures.drifts).run, streams.drifting(drift), drift, stay=True
+                Watcher(lambda watcher: watcher.figures.drifts).run,
+                streams.drifting(drift),
+                drift,
+                stay=True,
             ),
         }
         return {name: job.result() for name, job in jobs.items()} | {"busy port": port}

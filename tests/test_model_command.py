@@ -81,7 +81,7 @@ def test_options_choose_fields_classes_and_size(run, save):
     )
     (field,) = shown["fields"]
     assert (field["name"], len(field["values"]), list(field["classes"])) == ("text", 3, ["b"])
-    assert {it["field"] for it in shown["telling"].pop("b")} == {"text"}
+    assert {entry["field"] for entry in shown["telling"].pop("b")} == {"text"}
     assert not shown["telling"]
     assert 'no field "txt"; it has "text"' in run("inspect", path, "--field", "txt", expect=2)
     assert 'no class "z"; it has "a", "b", "c"' in run("inspect", path, "--class", "z", expect=2)
@@ -97,7 +97,7 @@ def test_many_classes_keep_the_tables_short(run, save):
 
 def test_users_text_stays_text(run, save):
     odd = "[bold red]\x1b[2J:smile:[/x]"
-    events = [{"features": {odd: it}, "label": it} for it in (odd, "plain")] * 9
+    events = [{"features": {odd: value}, "label": value} for value in (odd, "plain")] * 9
     printed = run("inspect", save(events, features={"*": {"type": "category"}}))
     assert "\x1b" not in printed
     assert r"[bold red]\x1b[2J:smile:[/x] (category)" in printed

@@ -14,7 +14,9 @@ def load(*assignments, file=None, environ=(), **options):
     return load_settings(file, assignments, environ=dict(environ), **options)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.toml")), ids=lambda it: it.name)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "config").glob("*.toml")), ids=lambda path: path.name
+)
 def test_the_examples_load(path):
     assert Model(load(file=path)).settings != Settings()
 
@@ -46,7 +48,7 @@ def test_a_variable_reaches_a_field_whose_name_has_capitals(tmp_path):
     file = tmp_path / "c.toml"
     file.write_text('[features.Body]\ntype = "text"')
     features = load(file=file, environ={"STREAM_NB_FEATURES__BODY__TYPE": "ignore"}).features
-    assert {name: it.type for name, it in features.items()} == {"Body": "ignore"}
+    assert {name: feature.type for name, feature in features.items()} == {"Body": "ignore"}
 
 
 def test_a_saved_model_fills_in_what_is_left_out():
@@ -122,4 +124,6 @@ def test_the_variables_of_kubernetes_are_harmless():
     link = "tcp://10.0.0.1:9464"
     injected = {"PORT": link, "METRICS_PORT": link, "METRICS_PORT_9464_TCP_PORT": "9464"}
     injected |= {"SERVICE_HOST": "10.0.0.1", "METRICS_SERVICE_PORT": "9464", "FEATURES_PORT": "1"}
-    assert load(environ={f"STREAM_NB_{name}": it for name, it in injected.items()}) == Settings()
+    assert (
+        load(environ={f"STREAM_NB_{name}": value for name, value in injected.items()}) == Settings()
+    )

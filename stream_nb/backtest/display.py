@@ -47,7 +47,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """Names on the left, figures on the right."""
+    """Lays out rows as text, with names on the left and figures on the right."""
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     lines = []
@@ -88,8 +88,14 @@ def _paragraphs(summary: Summary) -> Iterator[str]:
 
 def _classes(summary: Summary) -> str:
     rows = [
-        [name, percent(it.precision), percent(it.recall), percent(it.f1), f"{it.support:,}"]
-        for name, it in summary.classes.items()
+        [
+            name,
+            percent(figures.precision),
+            percent(figures.recall),
+            percent(figures.f1),
+            f"{figures.support:,}",
+        ]
+        for name, figures in summary.classes.items()
     ]
     return table([["class", "precision", "recall", "F1", "support"], *rows])
 
@@ -97,31 +103,33 @@ def _classes(summary: Summary) -> str:
 def _overall(summary: Summary) -> str:
     model = percent(summary.accuracy), decimal(summary.log_loss), decimal(summary.calibration_error)
     baselines = [
-        [BASELINE_TITLES[name], percent(it.accuracy), "", ""]
-        for name, it in summary.baselines.items()
+        [BASELINE_TITLES[name], percent(baseline.accuracy), "", ""]
+        for name, baseline in summary.baselines.items()
     ]
     return table([["", "accuracy", "log loss", "calibration error"], ["model", *model], *baselines])
 
 
 def _actions(summary: Summary) -> str:
     rows = [["action", "events", "share", "precision", "expected", "cost if always taken"]]
-    for name, it in summary.actions.items():
-        shares = map(percent, (it.share, it.precision, it.expected_precision))
-        rows.append([name, f"{it.count:,}", *shares, decimal(it.cost_if_always)])
-    if all(it.cost_if_always is None for it in summary.actions.values()):
+    for name, action in summary.actions.items():
+        shares = map(percent, (action.share, action.precision, action.expected_precision))
+        rows.append([name, f"{action.count:,}", *shares, decimal(action.cost_if_always)])
+    if all(action.cost_if_always is None for action in summary.actions.values()):
         return table([row[:-1] for row in rows])
     return f"{table(rows)}\nCost: {decimal(summary.cost)} for each scored event"
 
 
-def estimate(it: Estimate | None) -> str:
-    return _ABSENT if it is None else f"{it.value:.1%} ({it.low:.1%} to {it.high:.1%})"
+def estimate(figure: Estimate | None) -> str:
+    return (
+        _ABSENT if figure is None else f"{figure.value:.1%} ({figure.low:.1%} to {figure.high:.1%})"
+    )
 
 
 def _estimates(summary: Summary, estimates: Estimates) -> str:
     rows = [["estimate (95% interval)", "precision", "recall", "expected precision"]]
-    for name, it in estimates.classes.items():
+    for name, figures in estimates.classes.items():
         expected = percent(summary.expected_precision.get(name))
-        rows.append([name, estimate(it.precision), estimate(it.recall), expected])
+        rows.append([name, estimate(figures.precision), estimate(figures.recall), expected])
     for name, action in estimates.actions.items():
         if action.precision:
             expected = percent(summary.actions[name].expected_precision)
@@ -145,8 +153,12 @@ def _estimates(summary: Summary, estimates: Estimates) -> str:
 
 def _thresholds(advice: ThresholdAdvice) -> str:
     rows = [["class", "threshold", "precision (95% interval)", "share"]]
-    for name, it in advice.classes.items():
-        figures = it and [f"{it.threshold:g}", estimate(it.precision), percent(it.share)]
+    for name, threshold in advice.classes.items():
+        figures = threshold and [
+            f"{threshold.threshold:g}",
+            estimate(threshold.precision),
+            percent(threshold.share),
+        ]
         rows.append([name, *(figures or ["none", _ABSENT, _ABSENT])])
     return (
         f"Thresholds for a precision of {100 * advice.precision:g}%, by the interval's low end:\n"
@@ -155,23 +167,30 @@ def _thresholds(advice: ThresholdAdvice) -> str:
 
 
 def _models(models: dict[str, ModelFigures]) -> str:
-    """A column for each model. Of many classes, the mean stands for all."""
+    """Lays out a column for each model. If there are many classes, it shows their mean."""
     every = list(models.values())
     rows = [
-        ["model", *(f"{name} (answers)" if it.answers else name for name, it in models.items())]
+        [
+            "model",
+            *(f"{name} (answers)" if model.answers else name for name, model in models.items()),
+        ]
     ]
     for figure, show in (("accuracy", percent), ("log_loss", decimal), ("cost", decimal)):
-        if any(getattr(it, figure) is not None for it in every):
-            rows.append([figure.replace("_", " "), *(show(getattr(it, figure)) for it in every)])
-            differences = (_difference(figure, it.differences.get(figure)) for it in every)
+        if any(getattr(model, figure) is not None for model in every):
+            rows.append(
+                [figure.replace("_", " "), *(show(getattr(model, figure)) for model in every)]
+            )
+            differences = (_difference(figure, model.differences.get(figure)) for model in every)
             rows.append(["  difference (95% interval)", *differences])
-    names = sorted({name for it in every for name in it.classes})
+    names = sorted({name for model in every for name in model.classes})
     groups = (
         {name: [name] for name in names} if len(names) <= _CLASSES_COMPARED else {"mean": names}
     )
     for title, group in groups.items():
         for figure in ("precision", "recall"):
-            rows.append([f"{title} {figure}", *(percent(_mean(it, group, figure)) for it in every)])
+            rows.append(
+                [f"{title} {figure}", *(percent(_mean(model, group, figure)) for model in every)]
+            )
     return table(rows)
 
 
@@ -192,7 +211,7 @@ def _difference(figure: str, difference: Difference | None) -> str:
 
 
 def _error_split(split: dict[str, float]) -> str:
-    parts = [[name.replace("_", " "), percent(it)] for name, it in split.items()]
+    parts = [[name.replace("_", " "), percent(rate)] for name, rate in split.items()]
     text = table([["source of error", "rate"], *parts])
     if split["estimation"] < 0:
         text += "\nEstimation is below 0: the model beat plain Naive Bayes, as calibration can."

@@ -44,7 +44,10 @@ class Requirement(NamedTuple):
         return self.subject.startswith(_ACTIONS) and self.figure in _BY_ACTION
 
     def fault(self, summary: Summary) -> str | None:
-        """Why it is not met. A figure without support meets nothing."""
+        """Says why the requirement is not met, if it is not.
+
+        A figure without support meets nothing.
+        """
         name, is_action = self.subject, self.figure == "share"
         if self._names_an_action and name not in (*summary.classes, *summary.actions):
             name, is_action = name.removeprefix(_ACTIONS), True
@@ -86,10 +89,14 @@ def parse_requirement(text: str) -> Requirement:
 
 
 def wanted_precision(requirements: Sequence[Requirement]) -> float | None:
-    """The highest that is required of any class or action, if a threshold could reach it."""
-    floors = (it for it in requirements if it.figure == "precision" and ">" in it.test)
-    return max((it.threshold for it in floors if 0 < it.threshold < 1), default=None)
+    """Returns the highest precision required of a class or action that a threshold can reach."""
+    floors = (
+        requirement
+        for requirement in requirements
+        if requirement.figure == "precision" and ">" in requirement.test
+    )
+    return max((floor.threshold for floor in floors if 0 < floor.threshold < 1), default=None)
 
 
 def unmet(requirements: Sequence[Requirement], summary: Summary) -> list[str]:
-    return [fault for it in requirements if (fault := it.fault(summary))]
+    return [fault for requirement in requirements if (fault := requirement.fault(summary))]

@@ -46,7 +46,9 @@ class ActionEstimates:
 
 @dataclass(frozen=True)
 class Estimates:
-    """For all events, from the labels that were asked for, each with its 95% interval."""
+    """Holds estimates for all events from the labels that were asked for, each with its 95%
+    interval.
+    """
 
     accuracy: Estimate | None
     classes: dict[str, ClassEstimates]
@@ -132,6 +134,6 @@ class Summary:
 
 def class_figures(tally: Tally) -> dict[str, ClassFigures]:
     return {
-        name: ClassFigures(it.precision, it.recall, it.f1, it.support)
-        for name, it in tally.classes.items()
+        name: ClassFigures(counts.precision, counts.recall, counts.f1, counts.support)
+        for name, counts in tally.classes.items()
     }

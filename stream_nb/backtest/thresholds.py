@@ -18,7 +18,10 @@ _PREDICTIONS, _WEIGHTS, _HITS, _SQUARES = range(4)
 
 
 class Thresholds:
-    """If `weighted`, labels count as they do in the estimates."""
+    """Finds the thresholds that reach a wanted precision.
+
+    If `weighted`, labels count as they do in the estimates.
+    """
 
     def __init__(self, wanted: float, weighted: bool) -> None:
         self._wanted, self._weighted = wanted, weighted
@@ -50,7 +53,7 @@ class Thresholds:
 
     def advice(self) -> ThresholdAdvice:
         classes = {name: self._lowest(sums) for name, sums in sorted(self._sums.items())}
-        taken = sum(it.predictions for it in classes.values() if it)
+        taken = sum(threshold.predictions for threshold in classes.values() if threshold)
         rest = ratio(self._predictions - taken, self._predictions)
         return ThresholdAdvice(self._wanted, classes, rest)
 

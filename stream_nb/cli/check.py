@@ -39,7 +39,9 @@ def command(
             lines = textwrap.wrap(lines[0], width, break_on_hyphens=False, break_long_words=False)
         head = typer.style(f"{level:9}", fg=_COLOURS[level]) + f"{subject:10}"
         typer.echo(head + f"\n{'':{_INDENT}}".join(lines))
-    counts = (f"{levels[it]} {it}{'s' * (levels[it] != 1)}" for it in ("fault", "warning"))
+    counts = (
+        f"{levels[level]} {level}{'s' * (levels[level] != 1)}" for level in ("fault", "warning")
+    )
     typer.echo(f"\n{', '.join(counts)}.")
     if levels["fault"]:
         raise typer.Exit(2)

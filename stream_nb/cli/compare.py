@@ -54,7 +54,7 @@ def command(
     """Backtest several configs on one log, and rank them."""
     from stream_nb.backtest.compare import comparison
     from stream_nb.backtest.compare.candidates import candidates
-    from stream_nb.backtest.compare.trials import Plan, run_trials
+    from stream_nb.backtest.compare.trials import CommonTerms, run_trials
     from stream_nb.backtest.display import as_json
     from stream_nb.backtest.protocol.options import parse_protocol
     from stream_nb.backtest.requirements import parse_requirement
@@ -64,12 +64,12 @@ def command(
     requirements = list(map(parse_requirement, require or ()))
     assignments = replay.with_shuffle(assignments, shuffle, seed) + protocol.assignments
     tried = candidates(config, assignments, candidate or (), grid or (), model_file)
-    plan = Plan(files, protocol, comparison.choose_measure(by, tried), model_file)
+    terms = CommonTerms(files, protocol, comparison.choose_measure(by, tried), model_file)
     with progress_bar(f"Comparing {len(tried)} candidates") as progress:
-        trials = run_trials(plan, tried, jobs or _cores(), progress, scheduler)
+        trials = run_trials(terms, tried, jobs or _cores(), progress, scheduler)
     for line in dict.fromkeys(line for trial in trials for line in trial.told):
         replay.tell(line)
-    ranking = comparison.rank(trials, plan.measure, requirements)
+    ranking = comparison.rank(trials, terms.measure, requirements)
     for warning in ranking.warnings:
         replay.tell(f"warning: {warning}")
     replay.show(as_json(ranking) if json else comparison.as_text(ranking))

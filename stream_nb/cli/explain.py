@@ -51,7 +51,7 @@ def _served(account: dict[str, Any]) -> Iterator[str]:
     elif served["label"] is None:
         yield f"The model {served['model']} had no answer."
     else:
-        ranked = sorted(served["probabilities"].items(), key=lambda it: -it[1])
+        ranked = sorted(served["probabilities"].items(), key=lambda pair: -pair[1])
         shares = ", ".join(f"{name} {share:.1%}" for name, share in ranked[:_CLASSES_SHOWN])
         yield f"Served by the model {served['model']}: {served['label']} ({shares})"
 

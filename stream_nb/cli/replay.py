@@ -134,9 +134,9 @@ def command(
             stream = stack.enter_context(replacing(predictions))
             listeners = replace(listeners, predictions=partial(outputs.write_predictions, stream))
         if report:
-            from stream_nb.backtest.report import Report
+            from stream_nb.backtest.report import HtmlReport
 
-            page = Report(model)
+            page = HtmlReport(model)
             listeners = replace(
                 listeners, results=page.add, training=page.add_training, explain=True
             )
@@ -160,7 +160,10 @@ def tell(message: str) -> None:
 
 
 def show(result: bytes | str) -> None:
-    """JSON is UTF-8, whatever the locale. Text is escaped where the locale lacks a character."""
+    """Prints the summary.
+
+    JSON is UTF-8, whatever the locale. Text is escaped where the locale lacks a character.
+    """
     if isinstance(result, str):
         result = f"{result}\n".encode(sys.stdout.encoding, "backslashreplace")
     try:

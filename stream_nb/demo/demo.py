@@ -37,7 +37,10 @@ _POLL_RECORDS = 2000
 
 
 class Demo:
-    """The feed is paced to end by `deadline`, on the monotonic clock, however long set-up takes."""
+    """Runs a worker, and feeds it a stream.
+
+    The feed is paced to end by `deadline`, on the monotonic clock, however long set-up takes.
+    """
 
     def __init__(self, display: Display, deadline: float, *, stay: bool = False) -> None:
         self._display = display
@@ -50,11 +53,11 @@ class Demo:
         self.preparing = True  # nothing has been written yet, so an exception may end it
 
     def stop(self) -> None:
-        """Safe in a signal handler or another thread."""
+        """Asks the demo to stop. It is safe in a signal handler or another thread."""
         self._stopped = True
 
     def run(self, stream: Stream, settings: Settings) -> str:
-        """Returns the summary."""
+        """Runs the demo, and returns the summary."""
         with _logging_to(self._display), ExitStack() as stack:
             self._display.announce("Connecting to the broker")
             venue = stack.enter_context(open_venue(settings))
@@ -126,7 +129,10 @@ class Demo:
         return self._reviewer.sent if self._reviewer else 0
 
     def _keeps_up(self, sent: int) -> bool:
-        """The worker also reads its own journal, which the broker may likewise drop."""
+        """Tells whether the worker has dealt with `sent` records.
+
+        The worker also reads its own journal, which the broker may likewise drop.
+        """
         fresh = time.monotonic() - self._monitor.fresh_at < _STALE_SECONDS
         return fresh and handled(self._monitor) >= sent + self._labels_sent
 
@@ -151,7 +157,9 @@ class Demo:
     def _in_thread(
         self, work: Callable[[], None], stop: Callable[[], None]
     ) -> Iterator[Future[None]]:
-        """A daemon, unlike an executor's threads, since the feed may be stuck on a silent pipe."""
+        """Runs `work` in a daemon thread, unlike an executor's, since the feed may be stuck on a
+        silent pipe.
+        """
         job: Future[None] = Future()
 
         def run() -> None:
@@ -174,7 +182,7 @@ class Demo:
 
 
 def _serve_metrics(stack: ExitStack, settings: Settings) -> tuple[Monitor, str]:
-    """On a free port, if the chosen one is busy."""
+    """Starts the metrics server, on a free port if the chosen one is busy."""
     monitor = Monitor(settings)
     try:
         return monitor, stack.enter_context(serving(monitor))

@@ -15,7 +15,7 @@ _LINE_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Scene:
-    """What stays the same while the demo runs."""
+    """Holds what stays the same while the demo runs."""
 
     title: str
     settings: Settings

@@ -25,7 +25,10 @@ _STEPS_AHEAD = 6
 
 
 class Feeder:
-    """`keeps_up` tells whether the worker has dealt with so many records."""
+    """Sends the stream to the broker.
+
+    `keeps_up` tells whether the worker has dealt with so many records.
+    """
 
     def __init__(self, stream: Stream, settings: Settings, keeps_up: Callable[[int], bool]) -> None:
         self._stream = stream

@@ -25,7 +25,9 @@ class Prediction(msgspec.Struct):
 
     @classmethod
     def of(cls, record: Record) -> "Prediction | None":
-        """A topic that the user named may also hold other records."""
+        """Reads a prediction, or returns None, since a topic that the user named may hold other
+        records.
+        """
         try:
             return msgspec.json.decode(record.value, type=cls)
         except ValueError:
@@ -62,7 +64,9 @@ class Figures:
             drifts, audit = counters["drifts"].total(), monitor.decisions
             self.accuracy = audit.estimate(ACCURACY)
             actions = counters["decisions"] if audit.requested else ()
-            self.precision = {it: audit.estimate(ACTION_PRECISION, it) for it in actions}
+            self.precision = {
+                action: audit.estimate(ACTION_PRECISION, action) for action in actions
+            }
             self.requested, self.arrived = audit.requested, audit.arrived
         if scored > self._scored and self.rolling.accuracy is not None:
             self.history.append((self.rolling.accuracy, drifts > self.drifts))
@@ -73,7 +77,7 @@ class Figures:
         self.latest += sorted(records, key=lambda record: record.timestamp or 0)
 
     def predictions(self, most: int) -> list[Prediction]:
-        """Newest first."""
+        """Returns the latest predictions, newest first."""
         return list(islice(filter(None, map(Prediction.of, reversed(self.latest))), most))
 
 

@@ -31,7 +31,10 @@ class _Late(NamedTuple):
 def mix(
     items: Iterable[Item], deliveries: Sequence[Delivery], settings: Settings
 ) -> Iterator[Item]:
-    """Whatever is not a labelled event passes unchanged."""
+    """Turns labelled events into a mix of events and labels.
+
+    Whatever is not a labelled event passes unchanged.
+    """
     builder, turns = EventBuilder(settings), cycle(deliveries)
     patience = seconds(settings.labels.window) / 2  # or the worker would have forgotten the event
     waiting: dict[str, _Late] = {}
@@ -59,7 +62,10 @@ def mix(
 
 
 def can_split(record: Record, settings: Settings) -> bool:
-    """The halves are plain JSON, which a worker rejects where it needs an envelope."""
+    """Tells whether a record can be split into an event and its label.
+
+    The halves are plain JSON, which a worker rejects where it needs an envelope.
+    """
     return _keys(record, settings).envelope in ("none", "connect")
 
 
@@ -68,7 +74,7 @@ def _keys(record: Record, settings: Settings) -> EventSettings:
 
 
 def _split(body: Body, event: Event, event_id: str, keys: EventSettings) -> tuple[Record, Record]:
-    """The event without its label, and the label alone."""
+    """Returns the event without its label, and the label alone."""
     label = {keys.id: event_id, keys.label: take(body, keys.label)}
     for path in (keys.time, keys.label_source):
         if path and (value := find(body, path)) is not None:
@@ -76,6 +82,6 @@ def _split(body: Body, event: Event, event_id: str, keys: EventSettings) -> tupl
     if event.id is None:
         take(body, keys.id)
         body[keys.id] = event_id
-    headers = [it for it in event.record.headers if it[0] != "__value_schema_id"]
+    headers = [header for header in event.record.headers if header[0] != "__value_schema_id"]
     plain, encode = replace(event.record, headers=headers, body=None), msgspec.json.encode
     return replace(plain, value=encode(body)), replace(plain, value=encode(label))

@@ -12,7 +12,10 @@ from stream_nb.settings import Settings
 
 
 class Reviewer:
-    """It knows every event's label, so it also keeps the truth that the estimates aim at."""
+    """Gives the labels that the worker asks for.
+
+    It knows every event's label, so it also keeps the truth that the estimates aim at.
+    """
 
     def __init__(self, truths: Mapping[str, str], settings: Settings, sender: Sender) -> None:
         self._truths, self._settings, self._sender = truths, settings, sender

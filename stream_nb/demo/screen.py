@@ -86,11 +86,11 @@ class Screen:
             Column("support", justify="right"),
         )
         shown = largest_classes(rolling, rows)
-        for name, it in shown.items():
+        for name, tally in shown.items():
             colour = self._colour(name)
-            precision = _percent(it.precision), _bar(it.precision, colour)
-            recall = _percent(it.recall), _bar(it.recall, colour)
-            table.add_row(_text(name, colour), *precision, *recall, f"{it.support:,}")
+            precision = _percent(tally.precision), _bar(tally.precision, colour)
+            recall = _percent(tally.recall), _bar(tally.recall, colour)
+            table.add_row(_text(name, colour), *precision, *recall, f"{tally.support:,}")
         if not shown:
             table.add_row(_text("no label yet", "dim"))
         caption = _text("accuracy ", "dim").append(_percent(rolling.accuracy), "not dim bold")
@@ -115,16 +115,27 @@ class Screen:
             Column(ratio=1),
             Column("decision" if decides else "labels learned", justify="right", max_width=20),
         )
-        for it in figures.predictions(rows):
-            last = _text(it.decision or "-") if decides else _text(f"{it.learned:,.0f}", "dim")
-            if it.audit:
+        for prediction in figures.predictions(rows):
+            last = (
+                _text(prediction.decision or "-")
+                if decides
+                else _text(f"{prediction.learned:,.0f}", "dim")
+            )
+            if prediction.audit:
                 last.append(" audit", "yellow")
-            if it.label is None:
-                table.add_row(_text(it.id or "-"), "-", "-", _text(it.reason, "dim"), last)
+            if prediction.label is None:
+                table.add_row(
+                    _text(prediction.id or "-"), "-", "-", _text(prediction.reason, "dim"), last
+                )
                 continue
-            colour, chance = self._colour(it.label), it.probabilities.get(it.label)
-            label = _text(it.label, colour)
-            table.add_row(_text(it.id or "-"), label, _percent(chance), _bar(chance, colour), last)
+            colour, chance = (
+                self._colour(prediction.label),
+                prediction.probabilities.get(prediction.label),
+            )
+            label = _text(prediction.label, colour)
+            table.add_row(
+                _text(prediction.id or "-"), label, _percent(chance), _bar(chance, colour), last
+            )
         count = plural(figures.read_back, "prediction")
         panel = _panel(table, f"{count} read back from the topic {scene.settings.kafka.output}")
         panel.height = rows + 3

@@ -41,7 +41,10 @@ class Stream:
 
 
 def phishing(settings: Settings, reviewed: bool = False) -> Stream:
-    """If `reviewed`, no label is fed: each has to be asked for."""
+    """Returns the built-in phishing stream.
+
+    If `reviewed`, no label is fed: each has to be asked for.
+    """
     # Importing river.datasets takes seconds.
     packed = (resources.files("river") / "datasets" / "phishing.csv.gz").read_bytes()
     keys, events = settings.events, []
@@ -55,7 +58,7 @@ def phishing(settings: Settings, reviewed: bool = False) -> Stream:
         _records(events, "phishing"),
         ("never",) if reviewed else ("inline", "late", "inline", "late", "never"),
         size=len(events),
-        truths={str(it[keys.id]): str(it[keys.label]) for it in events if reviewed},
+        truths={str(event[keys.id]): str(event[keys.label]) for event in events if reviewed},
     )
 
 
@@ -74,7 +77,10 @@ def drifting(settings: Settings) -> Stream:
 
 
 def from_log(name: str, settings: Settings) -> Stream:
-    """Reads the start at once: to learn the size, and to refuse a useless log before any wait."""
+    """Returns a user's log as a stream.
+
+    It reads the start at once, to learn the size and to refuse a useless log before any wait.
+    """
     log, builder = open_log([name], settings, need_label=True), EventBuilder(settings)
     batches = log.batches()
     head: list[Item] = []
@@ -88,8 +94,8 @@ def from_log(name: str, settings: Settings) -> Stream:
         count += len(batch.records) + len(batch.rejections)
         held += sum(len(record.value) for record in batch.records)
         usable += len(events)
-        as_it_is |= any(it.kind == Kind.UNLABELLED for it in events)
-        as_it_is |= any(not can_split(it.record, settings) for it in events[:1])
+        as_it_is |= any(event.kind == Kind.UNLABELLED for event in events)
+        as_it_is |= any(not can_split(event.record, settings) for event in events[:1])
         first_fault = first_fault or next(chain(batch.rejections, undecoded), None)
         may_wait = usable and not log.rereadable
         if may_wait or count > _READ_AHEAD_RECORDS or held > _READ_AHEAD_BYTES:

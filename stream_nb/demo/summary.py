@@ -39,7 +39,7 @@ def summary(
 
 
 def traces(venue: Venue) -> Iterator[str]:
-    """What the demo leaves on a real cluster."""
+    """Lists what the demo leaves on a real cluster."""
     kafka = venue.settings.kafka
     yield printable(f"Ran on {', '.join(kafka.bootstrap_servers)} as the group {kafka.group}.")
     if venue.new_topics:
@@ -48,7 +48,7 @@ def traces(venue: Venue) -> Iterator[str]:
 
 
 def largest_classes(tally: Tally, most: int) -> dict[str, ClassTally]:
-    """In sort order."""
+    """Returns the tallies of the largest classes, sorted by name."""
     classes = tally.classes
     largest = sorted(classes, key=lambda name: -classes[name].support)[:most]
     return {name: classes[name] for name in sorted(largest)}
@@ -79,8 +79,14 @@ def _quality(rolling: Tally) -> Iterator[str]:
         return
     shown = largest_classes(rolling, _CLASSES_SHOWN)
     rows = [
-        [name, percent(it.precision), percent(it.recall), percent(it.f1), f"{it.support:,}"]
-        for name, it in shown.items()
+        [
+            name,
+            percent(tally.precision),
+            percent(tally.recall),
+            percent(tally.f1),
+            f"{tally.support:,}",
+        ]
+        for name, tally in shown.items()
     ]
     yield table([["class", "precision", "recall", "F1", "support"], *rows])
     if len(shown) < len(rolling.classes):

@@ -34,7 +34,10 @@ class Venue:
 
 @contextmanager
 def open_venue(settings: Settings) -> Iterator[Venue]:
-    """A cluster is the user's if they gave its address, even the default one."""
+    """Opens the user's cluster, or an embedded broker.
+
+    A cluster is the user's if they gave its address, even the default one.
+    """
     kafka = settings.kafka
     if "bootstrap_servers" not in kafka.model_fields_set:
         # This broker gives one batch for each fetch, which suits a client that fetches ahead.
@@ -69,7 +72,9 @@ def apart_from_production(settings: Settings, assignments: Sequence[str]) -> Set
 
 
 def suited_to_drift(settings: Settings) -> Settings:
-    """Forgets, so as to recover from each drift, and remembers few ids, so that memory is flat."""
+    """Returns settings that forget, to recover from each drift, and that remember few ids, so that
+    memory is flat.
+    """
     return settings.model_copy(
         update={
             "model": _unless_given(settings.model, half_life=_DRIFT_HALF_LIFE),
@@ -81,7 +86,10 @@ def suited_to_drift(settings: Settings) -> Settings:
 
 
 def suited_to_review(settings: Settings) -> Settings:
-    """Acts only when sure. The audit is a large one, since the stream is short."""
+    """Returns settings that act only when sure.
+
+    The audit is a large one, since the stream is short.
+    """
     decision = _unless_given(settings.decision, otherwise="review", min_labels=20)
     if "rule" not in decision.model_fields_set:
         decision = _unless_given(decision, rule="threshold", thresholds={REST: 0.9})

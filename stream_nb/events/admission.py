@@ -12,12 +12,15 @@ _MAX_SCORES = 2**23  # of one event in one model: one for each field value and c
 
 
 def most_values(caps: ModelSettings) -> int:
-    """How many field values one event can have."""
+    """Returns how many field values one event can have."""
     return min(caps.max_fields, _MAX_SCORES // caps.max_classes)
 
 
 class Admission:
-    """A feature is kept if any model uses it. Only the model that answers may refuse a value."""
+    """Chooses which features an event keeps.
+
+    A feature is kept if any model uses it. Only the model that answers may refuse a value.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._converters = {
@@ -27,18 +30,23 @@ class Admission:
         self.admit: Callable[[Flat], Flat] | None = None  # where there is anything to do
         if settings.features and not settings.models:
             self.admit = self._answering.admit
-        elif settings.features or any(it.features for it in settings.models.values()):
+        elif settings.features or any(model.features for model in settings.models.values()):
             self.admit = self._for_all
         caps = [settings.of_model(name).model for name in settings.model_names]
         # Whether an event fits depends on the settings alone, so all workers agree on it.
         # A number has two field values.
-        crowded = [most_values(it) // 2 for it in caps if most_values(it) < it.max_fields]
+        crowded = [
+            most_values(limits) // 2 for limits in caps if most_values(limits) < limits.max_fields
+        ]
         self._most_given = 2 * settings.model.max_fields + 10_000
         self._most_kept = min(crowded, default=self._most_given)
         self.safe_width = min(self._most_given, self._most_kept)
 
     def check_width(self, features: Flat) -> None:
-        """Needed only for an event with more features than `safe_width`."""
+        """Refuses an event with too many values.
+
+        Only one with more features than `safe_width` needs this.
+        """
         if (width := len(features)) > self._most_given:
             raise BadEvent("too_large", f"the event has {width:,} features; see model.max_fields")
         if (width := len(self.admit(features) if self.admit else features)) > self._most_kept:
@@ -55,4 +63,8 @@ class Admission:
         used = self._answering.admit(features)
         if len(used) == len(features):
             return used
-        return {name: it for name, it in features.items() if name in used or not self.ignores(name)}
+        return {
+            name: value
+            for name, value in features.items()
+            if name in used or not self.ignores(name)
+        }

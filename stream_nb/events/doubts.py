@@ -47,7 +47,7 @@ class Doubts:
         self._seen = 0
 
     def watch(self, record: Record) -> bool:
-        """Is given the first record of each batch. Says whether it wants the next one too."""
+        """Looks at the first record of each batch, and says whether it wants the next too."""
         self._seen += 1
         if self._seen <= _FIRST_RECORDS or self._seen % _THEN_ONE_IN == 0:
             with suppress(BadEvent):

@@ -27,7 +27,10 @@ class WrongEnvelope(Exception):
 
 
 def recognise(record: Record, body: Body | None = None) -> Envelope | None:
-    """The envelope that a record seems to have. Give the body of one that is not JSON."""
+    """Returns the envelope that a record seems to have.
+
+    Give the body of a record that is not JSON.
+    """
     if "specversion" in _cloud_headers(record.headers):
         return "cloudevents"
     try:
@@ -58,7 +61,7 @@ def _debezium(body: Any, headers: Headers) -> Opened:
             'the change has no row in "after"; for MongoDB, set the connector\'s capture.mode '
             "to change_streams_update_full",
         )
-    attributes = {name: it for name, it in change.items() if name not in ("before", "after")}
+    attributes = {name: value for name, value in change.items() if name not in ("before", "after")}
     # The first is when the database changed, the second when the connector saw it.
     attributes["time"] = find(change, "source.ts_ms") or change.get("ts_ms")
     return Opened({name: column(value) for name, value in row.items()}, attributes)

@@ -33,5 +33,5 @@ def role_of(settings: Settings, name: str) -> Role:
 
 
 def section_of(settings: Settings, name: str) -> str:
-    """Where a message should send the user to mend this input's schema."""
+    """Returns the section of the config in which the user can mend this input's schema."""
     return f"inputs.{toml_key(name)}" if name in settings.inputs else "events"

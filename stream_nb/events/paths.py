@@ -33,7 +33,10 @@ def take(body: Body, path: str, missing: Any = None) -> Any:
 
 
 def by_path(body: Body, prefix: str = "", depth: int = MAX_DEPTH) -> Body:
-    """Lists stay whole, and so does an object that is nested too deeply to be a feature."""
+    """Returns the values of nested objects by their dotted paths.
+
+    Lists stay whole, and so does an object that is nested too deeply to be a feature.
+    """
     found: Body = {}
     for name, value in body.items():
         if type(value) is dict and depth:

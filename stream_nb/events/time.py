@@ -29,7 +29,7 @@ _SECONDS_AND_NANOS = (
 
 
 def to_epoch(value: object, unit: TimeUnit | None = None) -> float | None:
-    """Epoch seconds, or None for what is no time. Without a unit, a number's size tells it.
+    """Returns epoch seconds, or None for what is no time. Without a unit, the size tells it.
 
     >>> to_epoch("2024-01-01T12:00Z"), to_epoch(1704110400_000_000), to_epoch([2024, 1, 1, 12, 0])
     (1704110400.0, 1704110400.0, 1704110400.0)
@@ -50,7 +50,7 @@ def to_epoch(value: object, unit: TimeUnit | None = None) -> float | None:
 
 
 def is_compact_date(value: object) -> bool:
-    """Whether it spells a date in digits, which only the unit "yyyymmdd" reads as one.
+    """Tells whether a value spells a date in digits, which only the unit "yyyymmdd" reads.
 
     >>> [is_compact_date(it) for it in (20240101, "2024010112", 1704110400, 20240101120000)]
     [True, True, False, False]
@@ -59,7 +59,7 @@ def is_compact_date(value: object) -> bool:
 
 
 def iso_time(count: int, per_second: int) -> str | None:
-    """Null for a time past the calendar's end, which is how databases write "never".
+    """Returns ISO 8601, or None past the calendar's end, which is how databases write "never".
 
     >>> iso_time(1704110400_500, 1000)
     '2024-01-01T12:00:00.500000Z'

@@ -22,7 +22,10 @@ class RecordBatch(NamedTuple):
 def batched(
     items: Iterable[Record | Rejection | None], limit: float = math.inf
 ) -> Iterator[RecordBatch]:
-    """None ends a batch early. A reader gives it before it may have to wait for more input."""
+    """Groups records and rejections into batches.
+
+    None ends a batch early. A reader gives it before it may have to wait for more input.
+    """
     batch, count, size = RecordBatch([], []), 0, 0
     for item in items:
         if isinstance(item, Record):
@@ -44,7 +47,10 @@ def batched(
 
 
 def size_of(record: Record) -> int:
-    """Packing a body is several times quicker than adding up its values in Python."""
+    """Returns a record's size in bytes.
+
+    Packing a body is several times quicker than adding up its values in Python.
+    """
     return len(record.value if record.body is None else _pack(record.body))
 
 

@@ -101,7 +101,7 @@ def written_number(text: str, decimal: str) -> int | float | None:
 
 
 def units_of(cells: Iterable[str]) -> list[str]:
-    """The currencies and the percent sign, where the cells have any."""
+    """Returns the currencies and the percent sign, where the cells have any."""
     return sorted(
         {unit[0] for cell in cells if (unit := _UNIT.search(cell)) and looks_numeric(cell)}
     )
@@ -117,7 +117,7 @@ def holds_numbers(cells: Iterable[str]) -> bool:
 
 
 def measure_among(cells: Collection[str]) -> str | None:
-    """One of the cells, if all are numbers with a unit such as kg, or with a bank's CR and DR."""
+    """Returns one of the cells if all are numbers with a unit, such as kg or a bank's CR and DR."""
     if len(cells) > 1 and all(len(cell) < 32 and _MEASURE.fullmatch(cell) for cell in cells):
         units = {re.sub(r"[-\d., ]", "", cell) for cell in cells}
         return next(iter(cells)) if len(units) <= 2 else None
@@ -125,7 +125,7 @@ def measure_among(cells: Collection[str]) -> str | None:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark under which more cells are numbers, where that shows."""
+    """Returns the decimal mark under which more cells are numbers, if the cells show one."""
     lead = sum(
         (written_number(cell, ".") is not None)
         - (written_number(cell, ",") is not None)
@@ -137,7 +137,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def any_value(text: str) -> object:
-    """A cell of a column that is not known to hold numbers."""
+    """Converts a cell of a column that is not known to hold numbers."""
     if len(text) > _MAX_NUMBER_LENGTH:
         return text
     value = plain_number(text)
@@ -145,7 +145,10 @@ def any_value(text: str) -> object:
 
 
 def label_value(text: str) -> object:
-    """A spreadsheet writes the class 1 as 1.0, and true as TRUE."""
+    """Converts a cell of the label column.
+
+    A spreadsheet writes the class 1 as 1.0, and true as TRUE.
+    """
     if text in _NO_LABEL:
         return None
     if re.fullmatch(r"-?(?:0|[1-9]\d{0,14})[.,]0{1,2}|-?(?:0|[1-9]\d{0,14})\.0+", text):

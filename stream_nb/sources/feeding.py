@@ -24,7 +24,10 @@ _RECORD_OVERHEAD = 200  # bytes that a batch of one record adds
 
 
 class Sent(NamedTuple):
-    """One step of a feed. The broker has these events, and was not sent these rejections."""
+    """Describes one step of a feed.
+
+    The broker has these events, and was not sent these rejections.
+    """
 
     events: list[Event]
     rejections: list[Rejection]
@@ -56,16 +59,21 @@ def feed(
                     # A pause in the input is not made up for by a burst.
                     due = max(due, now - 0.2) + len(part) / rate
                 sender.send([outgoing for _, outgoing in part])
-                yield Sent([event for event, _ in part], [], {it.topic for _, it in part})
+                yield Sent(
+                    [event for event, _ in part], [], {outgoing.topic for _, outgoing in part}
+                )
 
 
 def topic_of(name: str, settings: Settings) -> str:
-    """Where the records of the input of this name are sent."""
+    """Returns the topic that the records of this input are sent to."""
     return name if name in settings.kafka.input else settings.kafka.input[0]
 
 
 def as_the_worker_reads(settings: Settings) -> Settings:
-    """A file without a section of its own goes to the first topic, and so has that one's schema."""
+    """Returns settings under which files are read as a worker will read their topics.
+
+    A file without a section of its own goes to the first topic, and so has that one's schema.
+    """
     first = settings.kafka.input[0]
     if first not in settings.inputs:
         return settings
@@ -79,7 +87,9 @@ def as_the_worker_reads(settings: Settings) -> Settings:
 def misdirected(names: Iterable[str], settings: Settings) -> Iterator[str]:
     for name in dict.fromkeys(names):
         topic = topic_of(name, settings)
-        here, there = ((schema_of(settings, it), role_of(settings, it)) for it in (name, topic))
+        here, there = (
+            (schema_of(settings, side), role_of(settings, side)) for side in (name, topic)
+        )
         if name in settings.inputs and here != there:
             yield (
                 f"{quoted(name)} is sent to {quoted(topic)}, where a worker does not read it under "
@@ -110,7 +120,9 @@ class _Topics:
         return addressed, oversized
 
     def _limit(self, topic: str) -> int:
-        """The largest record that the topic takes. Creates the topic if need be."""
+        """Returns the size of the largest record that the topic takes, and creates the topic if
+        need be.
+        """
         if topic not in self._limits:
             self._create(topic)
             try:

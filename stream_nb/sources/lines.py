@@ -9,7 +9,7 @@ from stream_nb.sources.batch import BATCH_RECORDS, RecordBatch, too_large
 
 
 def read_lines(blocks: Iterable[bytes], source: str, limit: int) -> Iterator[RecordBatch]:
-    """Each line that is not blank becomes a record, undecoded."""
+    """Makes an undecoded record of each line that is not blank."""
     number = 1
     for lines in line_blocks(blocks, limit):
         if lines is None:
@@ -27,7 +27,10 @@ def read_lines(blocks: Iterable[bytes], source: str, limit: int) -> Iterator[Rec
 
 
 def line_blocks(blocks: Iterable[bytes], limit: int) -> Iterator[list[bytes] | None]:
-    """The lines that have arrived, without their ends. None stands for one line over the limit."""
+    """Gives the lines that have arrived, without their ends.
+
+    None stands for one line over the limit.
+    """
     pieces: list[bytes] = []  # of the line that is still open
     size = 0
     # With blocks no longer than the limit, only a line that spans blocks can pass it.
@@ -51,7 +54,7 @@ def line_blocks(blocks: Iterable[bytes], limit: int) -> Iterator[list[bytes] | N
 
 
 def _evened(blocks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """Blocks of at most this size, in which every line ends in a line feed alone."""
+    """Gives blocks of at most this size, in which every line ends in a line feed alone."""
     after_return = False
     for block in blocks:
         if after_return:

@@ -13,9 +13,8 @@ from stream_nb.events.inputs import role_of
 from stream_nb.settings import Settings
 from stream_nb.sources.batch import RecordBatch, batched
 from stream_nb.sources.files.file import File
-from stream_nb.sources.files.folders import files_in
 from stream_nb.sources.files.formats import find_format, is_documents
-from stream_nb.sources.files.opening import open_file
+from stream_nb.sources.files.opening import files_in, open_file
 from stream_nb.sources.lines import read_lines
 from stream_nb.sources.order import ByTime, LabelMerger, Shuffled, Sorter
 from stream_nb.sources.parts import Part, find_parts
@@ -28,7 +27,10 @@ if TYPE_CHECKING:
 
 
 class Log:
-    """`warnings` grows as the log is read. A batch may be empty."""
+    """Reads parts as one stream of batches, of which some may be empty.
+
+    `warnings` grows as the log is read.
+    """
 
     def __init__(self, parts: Sequence[Part], settings: Settings, need_label: bool) -> None:
         self.parts = parts
@@ -51,7 +53,9 @@ class Log:
         if not self.rereadable:
             return None
         share = (self._done + self._size * min(self._part_progress() or 0, 1)) / self._total
-        return (share + sum(it.progress() for it in self._sorters)) / (1 + len(self._sorters))
+        return (share + sum(sorter.progress() for sorter in self._sorters)) / (
+            1 + len(self._sorters)
+        )
 
     def batches(self) -> Iterator[RecordBatch]:
         reading, source = self._reading, self._reading.settings.source
@@ -137,7 +141,10 @@ class Log:
 
 
 def open_log(names: Sequence[str], settings: Settings, *, need_label: bool = False) -> Log:
-    """With `need_label`, a table without a label column is an error, unless labels come apart."""
+    """Finds the parts of a log, and returns it unread.
+
+    With `need_label`, a table without a label column is an error, unless labels come apart.
+    """
     if not names:
         raise InputError("name at least one file, or - for standard input")
     warnings: list[str] = []

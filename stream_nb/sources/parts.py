@@ -10,9 +10,8 @@ from stream_nb.errors import InputError, listed, printable
 from stream_nb.events.inputs import input_name, role_of
 from stream_nb.settings import Settings
 from stream_nb.sources.files.file import plain_name, unreadable
-from stream_nb.sources.files.folders import files_in
 from stream_nb.sources.files.formats import SUFFIXES
-from stream_nb.sources.files.opening import STDIN, shown_name
+from stream_nb.sources.files.opening import STDIN, files_in, shown_name
 
 TOPIC_PREFIX = "kafka:"
 
@@ -31,7 +30,7 @@ class Part(NamedTuple):
 
 
 def find_parts(names: Sequence[str], settings: Settings, warn: Callable[[str], None]) -> list[Part]:
-    """In the order of the names, but with the inputs of labels last."""
+    """Returns the parts in the order of the names, but with the inputs of labels last."""
     parts = [part for name in names for part in _parts(name, settings, warn)]
     return sorted(parts, key=lambda part: role_of(settings, part.input) == "labels")
 
@@ -52,7 +51,10 @@ def _parts(name: str, settings: Settings, warn: Callable[[str], None]) -> Iterat
 
 
 def _logs_in(folder: str, settings: Settings, warn: Callable[[str], None]) -> list[str]:
-    """Beside other logs, an archive or a workbook is most often where those came from."""
+    """Lists the logs in a folder, and warns of those that it leaves out.
+
+    Beside other logs, an archive or a workbook is most often where those came from.
+    """
 
     def left_out(paths: Iterable[str], why: str) -> None:
         names = listed(sorted(os.path.relpath(path, folder) for path in paths))
@@ -75,7 +77,10 @@ def _logs_in(folder: str, settings: Settings, warn: Callable[[str], None]) -> li
 
 
 def _source_in_folder(path: str, settings: Settings) -> str:
-    """A record's input is told by its source, so reviews/a.csv is called reviews.a.csv."""
+    """Returns the source for the records of a file in a folder.
+
+    A record's input is told by its source, so reviews/a.csv is called reviews.a.csv.
+    """
     inputs, pieces = settings.inputs, path.split(os.sep)
     if input_name(path, False) not in inputs:
         for index in reversed(range(len(pieces) - 1)):
@@ -105,6 +110,9 @@ def _is_rotated(name: str) -> bool:
 
 
 def _holds_logs(folder: str) -> bool:
-    """Logs come with a few other files, such as _SUCCESS; mail with an index or two."""
-    kinds = [_is_log(it) or _is_rotated(it) for it in islice(files_in(folder), 100)]
+    """Tells whether a folder holds logs rather than mail.
+
+    Logs come with a few other files, such as _SUCCESS; mail with an index or two.
+    """
+    kinds = [_is_log(path) or _is_rotated(path) for path in islice(files_in(folder), 100)]
     return 2 * sum(kinds) >= len(kinds)

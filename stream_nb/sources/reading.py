@@ -24,7 +24,10 @@ class Reading:
     unlabelled: list[InputError] = field(default_factory=list)
 
     def of_input(self, name: str) -> "Reading":
-        """With this input's own schema as `settings.events`. What it finds is shared."""
+        """Returns a copy that has this input's schema as `settings.events`.
+
+        What it finds is shared.
+        """
         only_labels = role_of(self.settings, name) == "labels"
         features = {REST: FeatureSettings(type="ignore")} if only_labels else self.settings.features
         update = {"events": schema_of(self.settings, name), "features": features}

@@ -95,7 +95,7 @@ def unmatched_sections(parts: Sequence[Part], settings: Settings) -> Iterator[st
 
 
 class _Profile(NamedTuple):
-    """The start of one input."""
+    """Describes the start of one input."""
 
     part: Part
     ids: set[Id]
@@ -129,7 +129,7 @@ class RoleWatch:
             schema_of(self._reading.settings, part.input),
         )
         kinds = [event.kind for event in events]
-        whole = [it.record for it in events if it.kind in _WITH_FEATURES]
+        whole = [event.record for event in events if event.kind in _WITH_FEATURES]
         fields = {name for record in whole for name in self._builder.fields(record)}
         return _Profile(
             part,

@@ -20,7 +20,10 @@ _SPREADSHEET_DAYS = (30_000, 60_000)  # 1982 to 2064
 
 
 class Times:
-    """Gives ISO 8601 or an epoch number. What is no time is left for the builder to reject."""
+    """Converts the cells of a time column.
+
+    Gives ISO 8601 or an epoch number. What is no time is left for the builder to reject.
+    """
 
     def __init__(self, time_format: str | None, sample: Sequence[str]) -> None:
         self.format = time_format or _order_shown(sample)

@@ -38,7 +38,7 @@ def cli(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def write_log(tmp_path):
     def write(events, name="log.jsonl"):
-        lines = (it if isinstance(it, str) else json.dumps(it) for it in events)
+        lines = (event if isinstance(event, str) else json.dumps(event) for event in events)
         (tmp_path / name).write_text("".join(f"{line}\n" for line in lines))
         return name
 

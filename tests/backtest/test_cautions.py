@@ -32,7 +32,7 @@ def test_too_many_classes_get_one_warning(cli, table):
         flags = f"--set=events.label={label}", "--set=model.max_classes=2"
         return cli("replay", table, "--json", *flags).json["warnings"]
 
-    assert ["wrong column" in it for it in warnings("text")] == [True]
+    assert ["wrong column" in warning for warning in warnings("text")] == [True]
     assert warnings("kind") == []
 
 

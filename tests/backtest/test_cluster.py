@@ -19,12 +19,14 @@ def scheduler():
 
 
 def test_the_results_equal_those_of_local_processes(cli, write_log, messages, scheduler):
-    swapped = [it | {"label": "ham" if it["label"] == "spam" else "spam"} for it in messages(1200)]
+    swapped = [
+        event | {"label": "ham" if event["label"] == "spam" else "spam"} for event in messages(1200)
+    ]
     log = write_log([*messages(600), "broken", *swapped[600:]])
     cli("replay", write_log(messages(20), "first.jsonl"), "--save-model=first.snb")
     arguments = "compare", log, GRID, "--model=first.snb", "--label-delay=3", "--json"
     local, remote = cli(*arguments, "--jobs=1"), cli(*arguments, scheduler)
-    assert any(it["summary"]["drifts"] for it in local.json["candidates"])
+    assert any(candidate["summary"]["drifts"] for candidate in local.json["candidates"])
     assert remote.json == local.json
     assert "\nlog.jsonl:601: " in f"\n{remote.err}"
 

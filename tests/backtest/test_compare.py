@@ -29,7 +29,7 @@ def blocks_of(right, batch=10**6):
 
 def test_the_interval_is_a_paired_t_interval_over_blocks():
     ours, theirs = np.random.default_rng(0).random((2, 32 * 64)) < 0.8
-    means = (it.reshape(32, 64).mean(axis=1) for it in (ours, theirs))
+    means = (values.reshape(32, 64).mean(axis=1) for values in (ours, theirs))
     expected = stats.ttest_rel(*means).confidence_interval(0.95)
     assert blocks_of(ours, 100).interval(blocks_of(theirs)) == pytest.approx(tuple(expected))
 
@@ -112,8 +112,8 @@ def test_a_candidate_lies_between_the_base_and_the_flags(tmp_path):
 
 def test_a_grid_splits_only_at_its_own_commas():
     grid = ['model.class_prior=uniform,{a=1,"b,"=2}', "model.alpha=1, 2"]
-    models = [it.settings.model for it in candidates(None, [], [], grid)]
-    assert [(it.class_prior, it.alpha) for it in models] == [
+    models = [candidate.settings.model for candidate in candidates(None, [], [], grid)]
+    assert [(model.class_prior, model.alpha) for model in models] == [
         (prior, alpha) for prior in ("uniform", {"a": 1, "b,": 2}) for alpha in (1, 2)
     ]
 

@@ -27,11 +27,11 @@ PROTOCOLS = [
 
 
 def learned(predictions):
-    return [it["learned"] for it in predictions]
+    return [prediction["learned"] for prediction in predictions]
 
 
 def without(events, *keys):
-    return [{key: value for key, value in it.items() if key not in keys} for it in events]
+    return [{key: value for key, value in event.items() if key not in keys} for event in events]
 
 
 def test_a_holdout_is_scored_by_a_frozen_model(backtest, messages):
@@ -46,7 +46,10 @@ def test_a_holdout_is_scored_by_a_frozen_model(backtest, messages):
     _, unlabelled = backtest(events[:172] + without(events[172:], "label"))
     assert predictions == unlabelled
     pairs = zip(predictions[172:], events[172:], strict=True)
-    assert summary["accuracy"] == sum(it["label"] == event["label"] for it, event in pairs) / 28
+    assert (
+        summary["accuracy"]
+        == sum(prediction["label"] == event["label"] for prediction, event in pairs) / 28
+    )
 
 
 def test_a_saved_model_may_hold_out_a_whole_log(backtest, messages):
@@ -65,9 +68,13 @@ def test_a_delay_equals_a_log_whose_labels_come_late(backtest, messages, ids):
         late += without(events[number - 5 : number - 4], "features") if number >= 5 else []
     expected, served = backtest(late)
     summary, predictions = backtest(events if ids else without(events, "id"), "--label-delay", "5")
-    assert [it["probabilities"] for it in predictions] == [it["probabilities"] for it in served]
+    assert [prediction["probabilities"] for prediction in predictions] == [
+        prediction["probabilities"] for prediction in served
+    ]
     assert learned(predictions) == [max(number - 5, 0) for number in range(120)]
-    assert [it["id"] for it in predictions] == [it["id"] if ids else None for it in events]
+    assert [prediction["id"] for prediction in predictions] == [
+        event["id"] if ids else None for event in events
+    ]
     for key in ("accuracy", "confusion", "baselines", "learned"):
         assert summary[key] == expected[key]
     # The same losses, summed in other batches.
@@ -110,7 +117,7 @@ def test_a_duration_needs_times(cli, write_log, messages):
     ],
 )
 def test_a_delay_from_a_column_that_is_no_feature(cli, cells):
-    rows = (f"2024-01-01T00:0{n}:00Z,a b,{'xy'[n % 2]},{it}\n" for n, it in enumerate(cells))
+    rows = (f"2024-01-01T00:0{n}:00Z,a b,{'xy'[n % 2]},{cell}\n" for n, cell in enumerate(cells))
     Path("log.csv").write_text("".join(["time,text,label,Known At\n", *rows]))
     flags = "--predictions", "p.jsonl", "--save-model", "m", "--json"
     done = cli("replay", "log.csv", "--label-delay", "known at", *flags)
@@ -122,7 +129,7 @@ def test_a_delay_from_a_column_that_is_no_feature(cli, cells):
 
 
 def test_without_times_a_column_counts_events_and_a_bad_cell_is_a_bad_line(backtest):
-    events = [{"x": 1, "meta": {"lag": it}, "label": "a"} for it in (2, 0, "soon", 0, 0)]
+    events = [{"x": 1, "meta": {"lag": lag}, "label": "a"} for lag in (2, 0, "soon", 0, 0)]
     summary, predictions = backtest([*events[:2], *events[3:], events[2]], "--label-delay=meta.lag")
     assert learned(predictions) == [0, 0, 1, 3]
     assert (summary["events"], summary["bad_lines_by_reason"]) == (4, {"bad_time": 1})
@@ -153,7 +160,7 @@ def test_redelivery_correction_and_reused_ids_survive_a_delay(cli, backtest, fla
         {"id": "d", "text": "five"},
     ]
     summary, predictions = backtest(events, "--save-model", "m", *flags.split())
-    assert "".join(it["id"] for it in predictions) == "aaabbcd"
+    assert "".join(prediction["id"] for prediction in predictions) == "aaabbcd"
     assert (summary["scored"], summary["learned"]) == (4, 4)
     _, (prior,) = backtest([{"features": {}}], "--model", "m")
     assert prior["probabilities"] == pytest.approx({"ham": 0.5, "work": 0.5})
@@ -185,7 +192,8 @@ def test_a_share_learns_some_labels_and_scores_all(backtest, messages):
     ]
     assert backtest(thinned)[1] == predictions
     right = sum(
-        it["label"] == event["label"] for it, event in zip(predictions, events, strict=True)
+        prediction["label"] == event["label"]
+        for prediction, event in zip(predictions, events, strict=True)
     )
     assert summary["accuracy"] == right / 1000
     assert learned(backtest(events, "--label-share", "10%", "--seed", "1")[1]) != totals[:-1]
@@ -194,7 +202,7 @@ def test_a_share_learns_some_labels_and_scores_all(backtest, messages):
 @pytest.mark.parametrize(("delay", "holdout"), [(0, 0), (6, 0), (0, 40), (6, 40)])
 def test_baselines_know_only_what_the_model_knows(backtest, messages, delay, holdout):
     events = messages(150, ("work", "spam", "ham"), seed=4)
-    truths, right = [it["label"] for it in events], Counter()
+    truths, right = [event["label"] for event in events], Counter()
     scored = range(150 - holdout if holdout else 0, 150)
     for number in scored:
         known = truths[: max(min(number, 150 - holdout) - delay, 0)]
@@ -203,7 +211,7 @@ def test_baselines_know_only_what_the_model_knows(backtest, messages, delay, hol
             right["last_label"] += known[-1] == truths[number]
     flags = ["--label-delay", delay] + ["--holdout", holdout] * bool(holdout)
     baselines = backtest(events, *flags)[0]["baselines"]
-    assert {name: it["accuracy"] for name, it in baselines.items()} == {
+    assert {name: baseline["accuracy"] for name, baseline in baselines.items()} == {
         name: count / len(scored) for name, count in right.items()
     }
 

@@ -20,18 +20,23 @@ RISK = [
 def test_the_figures_are_those_of_the_predictions_written(backtest, messages):
     events = messages(600, ("ham", "spam", "work"))
     summary, predictions = backtest(events)
-    assert [it["id"] for it in predictions] == [it["id"] for it in events]
-    truths = [it["label"] for it in events]
-    guesses = [it["label"] or "" for it in predictions]
+    assert [prediction["id"] for prediction in predictions] == [event["id"] for event in events]
+    truths = [event["label"] for event in events]
+    guesses = [prediction["label"] or "" for prediction in predictions]
     names = ["ham", "spam", "work"]
     expected = metrics.precision_recall_fscore_support(truths, guesses, labels=names)
     found = [list(summary["classes"][name].values()) for name in names]
     assert np.array(found) == pytest.approx(np.array(expected).T)
     assert summary["accuracy"] == pytest.approx(metrics.accuracy_score(truths, guesses))
-    confusion = [[summary["confusion"][truth].get(it, 0) for it in names] for truth in names]
+    confusion = [[summary["confusion"][truth].get(guess, 0) for guess in names] for truth in names]
     assert confusion == metrics.confusion_matrix(truths, guesses, labels=names).tolist()
-    served = [it["probabilities"].get(truth) for it, truth in zip(predictions, truths, strict=True)]
-    assert summary["log_loss"] == pytest.approx(-np.log([it for it in served if it]).mean())
+    served = [
+        prediction["probabilities"].get(truth)
+        for prediction, truth in zip(predictions, truths, strict=True)
+    ]
+    assert summary["log_loss"] == pytest.approx(
+        -np.log([chance for chance in served if chance]).mean()
+    )
     assert summary["unpredicted"] == 1
 
 
@@ -75,10 +80,11 @@ def test_cost_and_action_shares(backtest, messages):
     summary, predictions = backtest(events, *RISK)
     loss = {"deliver": {"spam": 1}, "block": {"ham": 2}, "review": {"ham": 0.2, "spam": 0.2}}
     decided = [
-        (it["decision"], event["label"]) for it, event in zip(predictions, events, strict=True)
+        (prediction["decision"], event["label"])
+        for prediction, event in zip(predictions, events, strict=True)
     ]
     # No action is taken until the model has two classes to weigh.
-    first = next(n for n, it in enumerate(events) if it["label"] != events[0]["label"]) + 1
+    first = next(n for n, event in enumerate(events) if event["label"] != events[0]["label"]) + 1
     assert [action for action, _ in decided[:first]] == [None] * first
     costs = [loss[action].get(truth, 0) for action, truth in decided[first:]]
     assert summary["cost"] == pytest.approx(np.mean(costs))
@@ -129,7 +135,7 @@ def test_a_useless_log_is_refused_and_overwrites_nothing(cli, write_log, lines, 
 
 
 def test_labels_that_differ_in_case_or_spaces_are_warned_of(cli, write_log):
-    log = write_log([{"x": 1, "label": it} for it in ("Spam", "spam ", "ham")])
+    log = write_log([{"x": 1, "label": label} for label in ("Spam", "spam ", "ham")])
     assert 'labels "Spam", "spam " differ only in case or spaces' in cli("replay", log).err
 
 
@@ -138,7 +144,7 @@ def test_a_misleading_order_is_warned_of(backtest, messages):
     assert backtest(events, "--holdout", "0", "--label-delay", "0s")[0]["warnings"] == []
     assert "ends at an earlier time" in backtest(events[::-1])[0]["warnings"][0]
     assert backtest(events[::-1], "--set", "source.order=time")[0]["warnings"] == []
-    by_label = sorted(events, key=lambda it: it["label"])
+    by_label = sorted(events, key=lambda event: event["label"])
     assert "sorted by label" in backtest(by_label, "--holdout", "20")[0]["warnings"][-1]
 
 
@@ -148,8 +154,8 @@ def test_saving_and_going_on_equals_never_stopping(backtest, messages):
     backtest(events[:100], "--save-model", "m")
     _, second = backtest(events[100:200], "--model", "m", "--save-model", "m")
     _, third = backtest(events[200:], "--model", "m")
-    assert [it["probabilities"] for it in second + third] == [
-        it["probabilities"] for it in whole[100:]
+    assert [prediction["probabilities"] for prediction in second + third] == [
+        prediction["probabilities"] for prediction in whole[100:]
     ]
 
 
@@ -207,7 +213,7 @@ def test_refusals(cli, write_log, messages, flags, message):
     ],
 )
 def test_a_requirement_sets_the_exit_status(cli, write_log, test, fault):
-    log = write_log([{"x": 1, "label": it} for it in (">50K", ">50K", "low")])
+    log = write_log([{"x": 1, "label": label} for label in (">50K", ">50K", "low")])
     done = cli("replay", log, "--json", "--require", test, expect=1 if fault else 0)
     assert done.json["events"] == 3
     assert (f"not met: {test}: {fault}" in done.err) == bool(fault)
@@ -226,7 +232,9 @@ def test_a_holdout_from_a_pipe(messages):
 
 
 def test_from_a_table_to_a_report_and_a_model(cli, messages):
-    rows = (f"{it['id']};{it['features']['text']};{it['label']}\n" for it in messages(200))
+    rows = (
+        f"{event['id']};{event['features']['text']};{event['label']}\n" for event in messages(200)
+    )
     Path("mail.csv").write_text("".join(["Id;Message;Category\n", *rows]))
     cli("init", "mail.csv", "-o", "mail.toml")
     flags = "--report", "report.html", "--save-model", "m", "--holdout", "50", "--label-delay", "3"
@@ -250,7 +258,7 @@ def test_the_baseline_on_electricity_is_the_published_one(cli):
 def test_the_spam_example_beats_its_baselines(cli):
     corpus, config = public_data("files/spamassassin.tar.xz"), ROOT / "config" / "email.toml"
     summary = cli("replay", corpus, "-c", config, "--holdout", "14%", "--json").json
-    assert {name: it["support"] for name, it in summary["classes"].items()} == {
+    assert {name: figures["support"] for name, figures in summary["classes"].items()} == {
         "ham": 804,
         "spam": 42,
     }

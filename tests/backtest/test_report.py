@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 
 from stream_nb.backtest.protocol.options import parse_protocol
 from stream_nb.backtest.replay import Listeners, replay
-from stream_nb.backtest.report import Report, mistakes
+from stream_nb.backtest.report import HtmlReport, mistakes
 from stream_nb.backtest.report.curves import Curves
 from stream_nb.backtest.report.findings import Findings
 from stream_nb.backtest.report.history import History, LearningCurve
@@ -60,7 +60,7 @@ def report_of(tmp_path):
         path = tmp_path / "log.jsonl"
         path.write_text("".join(json.dumps(event) + "\n" for event in log))
         model = start_from or Model(validate_settings(settings))
-        report = Report(model)
+        report = HtmlReport(model)
         listeners = Listeners(results=report.add, training=report.add_training, explain=True)
         summary = replay([str(path)], Engine(model), parse_protocol(holdout), listeners)
         report.write(tmp_path / "report.html", summary)
@@ -92,7 +92,7 @@ def test_the_page_has_every_section_and_needs_nothing_else(report_of):
         simulate(Simulation(seed=1, drift=1500), 3000), decision={"rule": "risk", "loss": loss}
     )
     ids = page.values("id")
-    assert [it for it in ids if it in SECTIONS] == SECTIONS
+    assert [section for section in ids if section in SECTIONS] == SECTIONS
     assert len(ids) == len(set(ids))
     assert page.tags["svg"] == 7
     assert not page.tags["script"]
@@ -120,7 +120,7 @@ def test_names_and_texts_stay_text(report_of):
         for n, name in enumerate(names * 20 + names[::-1])
     ]
     for kept in (names, names[:3]):  # a map, and a table
-        page, _ = report_of([it for it in log if it["label"] in kept])
+        page, _ = report_of([event for event in log if event["label"] in kept])
         assert not {"script", "img", "b", "u", "s"} & {*page.tags}
         assert page.tags["style"] == 1
         assert page.tags["article"]
@@ -184,7 +184,7 @@ def test_rolling_figures_equal_a_direct_count_at_any_batch_size():
         rolling = history.rolling()
         assert rolling.ends[-1] == 9000
         for point, end in enumerate(rolling.ends[:-1]):
-            truth, guess = (it[end - rolling.window : end] for it in (truths, predicted))
+            truth, guess = (labels[end - rolling.window : end] for labels in (truths, predicted))
             assert rolling.precision[point, 1] == pytest.approx((truth[guess == 1] == 1).mean())
             assert rolling.recall[point, 2] == pytest.approx((guess[truth == 2] == 2).mean())
             assert rolling.error[point] == pytest.approx((truth != guess).mean())
@@ -239,14 +239,19 @@ def test_the_sums_do_not_grow_with_the_log():
 @pytest.mark.parametrize(("delay", "batch"), [(0, 5000), (0, 64), (150, 64)])
 def test_mistakes_are_the_most_confident_with_the_served_explanations(delay, batch):
     events = list(simulate(Simulation(label_delay=delay), 800))
-    findings, served, _ = findings_of([it | {"explain": True} for it in events], batch)
-    truths = {it["id"]: it["label"] for it in events if "label" in it}
+    findings, served, _ = findings_of([event | {"explain": True} for event in events], batch)
+    truths = {event["id"]: event["label"] for event in events if "label" in event}
     wrong = [
-        it for it in served if len(it["probabilities"]) == 2 and it["label"] != truths[it["id"]]
+        prediction
+        for prediction in served
+        if len(prediction["probabilities"]) == 2 and prediction["label"] != truths[prediction["id"]]
     ]
-    wrong.sort(key=lambda it: -max(it["probabilities"].values()))
-    assert [(it.id, it.explanation, it.rescored) for it in findings.mistakes.worst] == [
-        (it["id"], it["explanation"], False) for it in wrong[: mistakes.MOST]
+    wrong.sort(key=lambda prediction: -max(prediction["probabilities"].values()))
+    assert [
+        (mistake.id, mistake.explanation, mistake.rescored) for mistake in findings.mistakes.worst
+    ] == [
+        (prediction["id"], prediction["explanation"], False)
+        for prediction in wrong[: mistakes.MOST]
     ]
 
 

@@ -35,17 +35,24 @@ def holds(estimate, truth):
 def test_review_gives_the_labels_that_were_asked_for_and_scores_all(backtest, events):
     events = events[:250]
     summary, served = backtest(events, *LOOP, *REVIEW)
-    asked = [it.get("audit") or it["decision"] == "review" for it in served[100:]]
+    asked = [
+        prediction.get("audit") or prediction["decision"] == "review" for prediction in served[100:]
+    ]
     assert 0 < sum(asked) < 150
-    assert [it["learned"] for it in served[100:]] == [100 + sum(asked[:n]) for n in range(150)]
-    right = [it["label"] == event["label"] for it, event in zip(served, events, strict=True)]
+    assert [prediction["learned"] for prediction in served[100:]] == [
+        100 + sum(asked[:n]) for n in range(150)
+    ]
+    right = [
+        prediction["label"] == event["label"]
+        for prediction, event in zip(served, events, strict=True)
+    ]
     assert summary["accuracy"] == pytest.approx(sum(right) / 250)
     assert summary["estimates"]["requested"] == summary["estimates"]["arrived"] == sum(asked)
 
 
 @pytest.mark.parametrize("flags", [(*LOOP, *REVIEW), (*MISTAKES, "--set", "model.half_life=50")])
 def test_looking_ahead_changes_no_prediction(backtest, events, monkeypatch, flags):
-    corrections = [{"id": it["id"], "label": "spam"} for it in events[100:160:3]]
+    corrections = [{"id": event["id"], "label": "spam"} for event in events[100:160:3]]
     log = [*events[:160], *corrections, *events[150:230]]
     summary, served = backtest(log, *flags)
     monkeypatch.setattr(Foresight, "holds", False)
@@ -57,11 +64,16 @@ def test_looking_ahead_changes_no_prediction(backtest, events, monkeypatch, flag
 
 def test_the_estimates_are_the_labels_weighed_by_their_chance(backtest, events):
     summary, served = backtest(events, *LOOP, *REVIEW, *LATE)
-    weights = [1 if it["decision"] == "review" else 20 * it.get("audit", 0) for it in served]
+    weights = [
+        1 if prediction["decision"] == "review" else 20 * prediction.get("audit", 0)
+        for prediction in served
+    ]
     rows = list(zip([1] * 100 + weights[100:], served, events, strict=True))
     for name, estimates in summary["estimates"]["classes"].items():
-        hits = sum(w for w, it, event in rows if it["label"] == event["label"] == name)
-        predicted = sum(w for w, it, _ in rows if it["label"] == name)
+        hits = sum(
+            w for w, prediction, event in rows if prediction["label"] == event["label"] == name
+        )
+        predicted = sum(w for w, prediction, _ in rows if prediction["label"] == name)
         support = sum(w for w, _, event in rows if event["label"] == name)
         for figure, whole in (("precision", predicted), ("recall", support)):
             assert estimates[figure]["value"] == pytest.approx(hits / whole)
@@ -75,8 +87,8 @@ def test_reviews_alone_give_no_estimate_of_what_was_never_reviewed(backtest, eve
 
 
 def test_a_log_with_missing_audit_labels_says_how_many_came(backtest, events):
-    bare = [{"id": it["id"], "features": it["features"]} for it in events[:200]]
-    labels = [{"id": it["id"], "label": it["label"]} for it in events[:50]]
+    bare = [{"id": event["id"], "features": event["features"]} for event in events[:200]]
+    labels = [{"id": event["id"], "label": event["label"]} for event in events[:50]]
     summary, _ = backtest([*events[200:300], *bare, *labels], "--set", "audit.share=1")
     assert summary["estimates"]["arrived_share"] == 0.25
     assert "read the estimates" in summary["warnings"][0]
@@ -84,7 +96,11 @@ def test_a_log_with_missing_audit_labels_says_how_many_came(backtest, events):
 
 def test_automatic_actions_have_a_precision_that_can_be_required(backtest, cli, events):
     summary, served = backtest(events, *LOOP)
-    removed = [e["label"] for e, it in zip(events, served, strict=True) if it["decision"] == "spam"]
+    removed = [
+        e["label"]
+        for e, prediction in zip(events, served, strict=True)
+        if prediction["decision"] == "spam"
+    ]
     figures = summary["actions"]["spam"]
     assert figures["precision"] == pytest.approx(removed.count("spam") / len(removed))
     assert figures["share"] == pytest.approx(len(removed) / 1500)
@@ -101,7 +117,11 @@ def test_automatic_actions_have_a_precision_that_can_be_required(backtest, cli, 
 def test_under_a_loss_matrix_an_action_is_right_where_its_loss_is_least(backtest, events):
     loss = "decision.loss={keep={spam=1}, remove={ham=2, billing=2}}"
     summary, served = backtest(events, "--set", "decision.rule=risk", "--set", loss)
-    kept = [e["label"] for e, it in zip(events, served, strict=True) if it["decision"] == "keep"]
+    kept = [
+        e["label"]
+        for e, prediction in zip(events, served, strict=True)
+        if prediction["decision"] == "keep"
+    ]
     assert summary["actions"]["keep"]["precision"] == pytest.approx(
         1 - kept.count("spam") / len(kept)
     )
@@ -113,7 +133,10 @@ def test_the_advised_thresholds_give_what_they_promise(backtest):
     ham = advice["classes"]["ham"]
     assert ham["threshold"] > 0.5
     assert 0.98 <= ham["precision"]["low"] < ham["precision"]["value"]
-    table = [f"{name}={it['threshold'] if it else 1}" for name, it in advice["classes"].items()]
+    table = [
+        f"{name}={advised['threshold'] if advised else 1}"
+        for name, advised in advice["classes"].items()
+    ]
     flags = "decision.min_labels=0", f"decision.thresholds={{{','.join(table)}}}"
     actions = backtest(events, *LOOP, "--set", flags[0], "--set", flags[1])[0]["actions"]
     assert actions["ham"]["precision"] == pytest.approx(ham["precision"]["value"], abs=0.005)
@@ -121,9 +144,13 @@ def test_the_advised_thresholds_give_what_they_promise(backtest):
 
 
 def test_expected_precision_needs_no_label(backtest, events):
-    bare = [{"features": it["features"]} for it in events[1000:]]
+    bare = [{"features": event["features"]} for event in events[1000:]]
     summary, served = backtest([*events[:1000], *bare], "--holdout", 500)
-    sure = [it["probabilities"]["ham"] for it in served[1000:] if it["label"] == "ham"]
+    sure = [
+        prediction["probabilities"]["ham"]
+        for prediction in served[1000:]
+        if prediction["label"] == "ham"
+    ]
     assert summary["scored"] == 0
     labelled_too = backtest(events, "--holdout", 500)[0]
     assert labelled_too["expected_precision"] == pytest.approx(summary["expected_precision"])
@@ -133,7 +160,8 @@ def test_expected_precision_needs_no_label(backtest, events):
 def test_labels_that_look_like_reported_mistakes_name_the_setting(backtest, events):
     def warns(*flags):
         return any(
-            'labels.given = "mistakes"' in it for it in backtest(events, *flags)[0]["warnings"]
+            'labels.given = "mistakes"' in warning
+            for warning in backtest(events, *flags)[0]["warnings"]
         )
 
     assert warns(*MISTAKES, *LATE)
@@ -155,7 +183,10 @@ def test_with_confirmations_mistakes_alone_give_the_figures(backtest, events):
     flags = *MISTAKES, "--label-delay", "10m", *GIVEN
     assert backtest(events, *flags)[0]["estimates"]["accuracy"] is None
     summary, served = backtest(events, *flags, "--set", "labels.confirm_after=1h")
-    wrong = [it["label"] != event["label"] for it, event in zip(served, events, strict=True)]
+    wrong = [
+        prediction["label"] != event["label"]
+        for prediction, event in zip(served, events, strict=True)
+    ]
     assert (summary["scored"], summary["learned"]) == (1500, 100 + sum(wrong[100:]))
     assert summary["accuracy"] == pytest.approx(1 - sum(wrong) / 1500)
     assert summary["estimates"]["accuracy"]["value"] == pytest.approx(summary["accuracy"], abs=0.01)
@@ -189,11 +220,12 @@ def test_compare_runs_the_same_loop(backtest, cli, events):
     alone = backtest(events[:400], *flags)[0]
     grid = "--grid", "audit.share=0.05,0.5", "--jobs", 1, "--json"
     ranked = {
-        it["name"]: it for it in cli("compare", "log.jsonl", *flags, *grid).json["candidates"]
+        candidate["name"]: candidate
+        for candidate in cli("compare", "log.jsonl", *flags, *grid).json["candidates"]
     }
     assert ranked["audit.share=0.05"]["summary"] == alone
     assert ranked["audit.share=0.5"]["summary"]["learned"] > alone["learned"]
-    assert any(it["interval"] for it in ranked.values())
+    assert any(candidate["interval"] for candidate in ranked.values())
 
 
 def test_the_report_draws_the_truth_beside_what_a_worker_would_have_shown(backtest, events):
@@ -206,8 +238,9 @@ def test_the_report_draws_the_truth_beside_what_a_worker_would_have_shown(backte
     assert 'aria-label="Precision, true and as shown"' in page
     given = [
         event["label"] == "ham"
-        for number, (it, event) in enumerate(zip(served, events, strict=True))
-        if it["label"] == "ham" and (number < 100 or it.get("audit") or it["decision"] == "review")
+        for number, (prediction, event) in enumerate(zip(served, events, strict=True))
+        if prediction["label"] == "ham"
+        and (number < 100 or prediction.get("audit") or prediction["decision"] == "review")
     ]
     truth, shown = summary["classes"]["ham"]["precision"], sum(given) / len(given)
     estimate = summary["estimates"]["classes"]["ham"]["precision"]["value"]
@@ -230,8 +263,8 @@ def test_named_models_are_compared_as_their_own_replays_would_be(backtest, cli, 
 
 
 def test_late_corrections_may_be_the_only_outcomes(backtest, cli, events):
-    unlabelled = [{key: it[key] for key in it if key != "label"} for it in events[:30]]
-    late = [{"id": it["id"], "label": it["label"]} for it in events[:4]]
+    unlabelled = [{key: event[key] for key in event if key != "label"} for event in events[:30]]
+    late = [{"id": event["id"], "label": event["label"]} for event in events[:4]]
     flags = *GIVEN, "--set", "labels.confirm_after=5m"
     named = "--set", "models.other.model.alpha=2"
     summary, _ = backtest([*unlabelled, *late], *flags, *named, "--report", "report.html")

@@ -10,7 +10,10 @@ def encoded(unscaled):
 
 
 def struct(**fields):
-    return {"type": "struct", "fields": [it | {"field": name} for name, it in fields.items()]}
+    return {
+        "type": "struct",
+        "fields": [schema | {"field": name} for name, schema in fields.items()],
+    }
 
 
 def logical(name, kind="int64", **parameters):

@@ -76,7 +76,10 @@ def test_a_replay_and_a_worker_read_the_topic(group, real_registry, tmp_path):
     worker.wait_for(lambda: group.read(group.kafka.dead_letters))
     worker.stop()
     for predictions in (map(json.loads, replayed.read_text().splitlines()), group.predictions()):
-        last = [(it["id"], it["label"], it["learned"]) for it in predictions][-4:]
+        last = [
+            (prediction["id"], prediction["label"], prediction["learned"])
+            for prediction in predictions
+        ][-4:]
         assert last == [
             ("m36", "spam", 36),
             ("m37", "spam", 37),

@@ -31,8 +31,10 @@ def test_a_label_may_come_wrapped(given, name):
 
 
 def test_labels_that_python_takes_for_equal_stay_apart():
-    records = [record_of({"features": {}, "label": it}) for it in ("1", True, 1, "true", True)]
-    assert [it.label for it in builder_for().build(records)[0]] == [
+    records = [
+        record_of({"features": {}, "label": label}) for label in ("1", True, 1, "true", True)
+    ]
+    assert [event.label for event in builder_for().build(records)[0]] == [
         "1",
         "true",
         "1",
@@ -221,5 +223,5 @@ def test_a_bad_event_is_not_half_learned():
     streams = [Stream(features={"amount": {"type": "gaussian"}}) for _ in range(2)]
     streams[0].send(good, b"{broken", bad, good)
     streams[1].send(good, good)
-    assert [it.record.offset for it in streams[0].rejections] == [2, 3]
+    assert [rejection.record.offset for rejection in streams[0].rejections] == [2, 3]
     assert counts(streams[0].model) == counts(streams[1].model)

@@ -95,7 +95,7 @@ def check(builder, records):
         assert event.id is None or type(event.id) is str
         assert event.time is None or abs(event.time) < 1e10
         if event.kind in (Kind.UNLABELLED, Kind.LABELLED):
-            assert bool(event.width) == any(it is not None for it in features(event).values())
+            assert bool(event.width) == any(value is not None for value in features(event).values())
     for record in records:
         recognise(record)
         json.dumps(builder.fields(record), allow_nan=False)
@@ -108,7 +108,7 @@ def test_json_and_envelopes(envelope):
         value, key = (json.dumps(damaged(chance.choice(BODIES), chance)).encode() for _ in "vk")
         if chance.random() < 0.1:
             value = scrambled(value, chance)
-        headers = [(name, scrambled(it, chance)) for name, it in CLOUD_HEADERS]
+        headers = [(name, scrambled(value, chance)) for name, value in CLOUD_HEADERS]
         source, binary = chance.choice(["events", "own", "labels"]), chance.random() < 0.2
         records.append(record_of(value, source=source, key=key, headers=headers * binary))
     own = {"id": "c.d", "id_from_key": True, "label_source": "by", "time_unit": "yyyymmdd"}
@@ -125,7 +125,7 @@ def test_avro(registry):
 def test_the_header_that_names_a_schema(registry):
     chance, names = random.Random(4), [PAID[:5], b"\1" * 17]
     headers = [[("__value_schema_id", scrambled(chance.choice(names), chance))] for _ in range(100)]
-    check(builder_with(registry), [record_of(PAID[5:], headers=it) for it in headers])
+    check(builder_with(registry), [record_of(PAID[5:], headers=variant) for variant in headers])
 
 
 @pytest.mark.usefixtures("protoc")

@@ -23,7 +23,7 @@ def test_each_input_has_its_own_schema():
         record_of({"case": {"ref": 7}, "retract": True}, source="reviews"),
     ]
     events, _ = builder_for(inputs=REVIEWS).build(records)
-    assert [(it.kind, it.id, it.label, it.source) for it in events] == [
+    assert [(event.kind, event.id, event.label, event.source) for event in events] == [
         (Kind.UNLABELLED, "7", None, ""),
         (Kind.LABEL, "7", "spam", "reviews"),
         (Kind.LABEL, "7", "spam", "reviews"),
@@ -84,7 +84,7 @@ def test_the_demo_splits_any_record_that_the_builder_reads():
     settings = validate_settings({"inputs": {"events": {"envelope": "connect", "label": "a.b"}}})
     row = {"schema": None, "payload": {"text": "hi", "a": {"b": "x"}, "time": 5}}
     halves, _ = EventBuilder(settings).build(mix([record_of(b"", body=row)], ["late"], settings))
-    kinds = [(it.kind, it.id, it.label, it.time) for it in halves]
+    kinds = [(half.kind, half.id, half.label, half.time) for half in halves]
     assert kinds == [(Kind.UNLABELLED, "demo-1", None, 5), (Kind.LABEL, "demo-1", "x", 5)]
 
 

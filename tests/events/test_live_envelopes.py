@@ -30,7 +30,7 @@ def run(name, caplog, **events):
             sent = Outgoing("events", json.dumps(value).encode(), None, headers)
             group.broker.sender().send([sent])
         found = sample_findings(group.broker, group.settings, {"events": 1})
-        checked = "\n".join(it.text for it in found if it.level != "ok")
+        checked = "\n".join(finding.text for finding in found if finding.level != "ok")
         caplog.clear()
         group.start()
         return checked, caplog.text, group.predictions()[-1]

@@ -95,7 +95,9 @@ def test_a_labels_default_is_a_label_only_where_that_is_certain(builder):
 
 
 def test_a_schema_that_comes_as_a_descriptor(registry):
-    text = {it.name: base64.b64encode(it.SerializeToString()).decode() for it in descriptors()}
+    text = {
+        file.name: base64.b64encode(file.SerializeToString()).decode() for file in descriptors()
+    }
     references = [(name, text[name]) for name, _ in REFERENCES]
     publish(registry, 7, text["tickets.proto"], "PROTOBUF", references)
     builder = builder_with(registry, inputs=INPUTS)

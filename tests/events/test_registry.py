@@ -84,7 +84,7 @@ def test_one_schema_serves_events_and_their_labels(registry):
     schema = record_schema("M", id="string", **{k: ["null", v] for k, v in nullable.items()})
     publish(registry, 7, schema)
     rows = [{"text": "zebra offer"}, {"label": "spam"}, {"retract": True}]
-    values = [framed(7, avro(schema, dict.fromkeys(nullable) | {"id": "m1"} | it)) for it in rows]
+    values = [framed(7, avro(schema, dict.fromkeys(nullable) | {"id": "m1"} | row)) for row in rows]
     kinds = [event.kind for event in build(builder_with(registry), *values)[0]]
     assert kinds == [Kind.UNLABELLED, Kind.LABEL, Kind.WITHDRAWAL]
 

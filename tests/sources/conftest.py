@@ -64,7 +64,10 @@ def messages():
     }
     labels = chance.choices(list(words), k=80)
     filler = ["for", "your", "today", "now", "the", "please"]
-    return [(" ".join(chance.sample(words[it], 2) + chance.sample(filler, 3)), it) for it in labels]
+    return [
+        (" ".join(chance.sample(words[label], 2) + chance.sample(filler, 3)), label)
+        for label in labels
+    ]
 
 
 def _parsed(value):

@@ -88,7 +88,8 @@ CSV, MAIL = "\n".join(";".join(map(str, row)) for row in TABLE).encode(), mail()
 OBJECTS = [dict(zip(TABLE[0], row, strict=True)) for row in TABLE[1:]]
 DUMPED = {"topic": "t", "partition": 0, "offset": 7, "tstype": "create", "ts": 1, "key": "k"}
 DUMP = "".join(
-    json.dumps(DUMPED | {"headers": ["h", "v"], "payload": json.dumps(it)}) + "\n" for it in OBJECTS
+    json.dumps(DUMPED | {"headers": ["h", "v"], "payload": json.dumps(payload)}) + "\n"
+    for payload in OBJECTS
 ).encode()
 DAMAGED = {
     "json array": lambda chance: garbled(chance, json.dumps(OBJECTS, indent=1).encode()),

@@ -165,7 +165,9 @@ def test_a_change_feed_without_its_settings_names_same_id(backtest, write, messa
 
 
 def test_a_change_feed_without_a_key_is_warned_of(drafted, messages):
-    rows = (change({"text": text, "label": it}, "c", n) for n, (text, it) in enumerate(messages))
+    rows = (
+        change({"text": text, "label": label}, "c", n) for n, (text, label) in enumerate(messages)
+    )
     assert "no field looks like its primary key" in drafted(rows)[1]
 
 
@@ -176,18 +178,20 @@ def test_labels_that_the_draft_cannot_join_are_warned_of(drafted, messages):
 
 
 def test_what_the_join_does_to_the_sample_is_passed_on(drafted, messages):
-    rows = [{"id": n // 2, "text": text, "label": it} for n, (text, it) in enumerate(messages)]
+    rows = [
+        {"id": n // 2, "text": text, "label": label} for n, (text, label) in enumerate(messages)
+    ]
     assert "labels.same_id" in drafted([*rows, {"id": 0, "text": "edited"}])[1]
 
 
 def test_the_dates_that_a_table_is_sorted_by_are_its_time(drafted, messages):
-    rows = (f"{28 - n // 3}.02.2024;{text};{it}" for n, (text, it) in enumerate(messages))
+    rows = (f"{28 - n // 3}.02.2024;{text};{label}" for n, (text, label) in enumerate(messages))
     config, _, _ = drafted("\n".join(["Buchungstag;Zweck;label", *rows]))
     assert (config["events"]["time"], config["source"]["order"]) == ("Buchungstag", "time")
 
 
 def test_jiras_tags_are_not_its_label(drafted, messages):
-    rows = (f"{text},{it},web," for text, it in messages)
+    rows = (f"{text},{label},web," for text, label in messages)
     config, _, summary = drafted("\n".join(["Summary,Issue Type,Labels,Labels", *rows]))
     assert (config["events"]["label"], summary.accuracy > 0.9) == ("Issue Type", True)
 
@@ -196,7 +200,8 @@ def payments(spell):
     chance = random.Random(0)
     labels = chance.choices(["ok", "bad"], k=150)
     return [
-        {"sum": spell(chance.gauss(500 + 300 * (it == "bad"), 100)), "label": it} for it in labels
+        {"sum": spell(chance.gauss(500 + 300 * (label == "bad"), 100)), "label": label}
+        for label in labels
     ]
 
 
@@ -211,7 +216,9 @@ def test_numbers_in_quotes_are_declared_or_else_warned_of(drafted, backtest, tmp
 def test_money_is_a_number_in_a_table_and_a_warning_in_json(drafted, backtest, tmp_path):
     rows = payments("${:.2f}".format)
     assert (
-        drafted("sum,label\n" + "".join(f"{it['sum']},{it['label']}\n" for it in rows))[2].accuracy
+        drafted("sum,label\n" + "".join(f"{row['sum']},{row['label']}\n" for row in rows))[
+            2
+        ].accuracy
         > 0.85
     )
     assert "write plain numbers" in drafted(rows)[1]
@@ -219,19 +226,22 @@ def test_money_is_a_number_in_a_table_and_a_warning_in_json(drafted, backtest, t
 
 
 def test_numbers_with_a_unit_are_warned_of(drafted):
-    rows = "".join(f"{it['sum']},{it['label']}\n" for it in payments("{:.2f} CR".format))
+    rows = "".join(f"{row['sum']},{row['label']}\n" for row in payments("{:.2f} CR".format))
     assert '"sum" holds numbers with a unit' in drafted("sum,label\n" + rows)[1]
 
 
 def test_json_in_a_string_is_named(drafted, messages):
     with pytest.raises(InputError, match='"message" holds JSON as text'):
-        drafted({"message": json.dumps({"text": text, "label": it})} for text, it in messages)
-    rows = ({"message": json.dumps({"text": text}), "label": it} for text, it in messages)
+        drafted({"message": json.dumps({"text": text, "label": label})} for text, label in messages)
+    rows = ({"message": json.dumps({"text": text}), "label": label} for text, label in messages)
     assert "holds JSON as text" in drafted(rows)[1]
 
 
 def test_days_since_1970_need_their_unit(drafted, messages):
-    rows = [{"time": 19784 + n, "text": text, "label": it} for n, (text, it) in enumerate(messages)]
+    rows = [
+        {"time": 19784 + n, "text": text, "label": label}
+        for n, (text, label) in enumerate(messages)
+    ]
     config, warnings, _ = drafted(rows)
     assert (config["events"]["time"], "events.time_unit" in warnings) == ("", True)
     assert drafted(rows, events={"time_unit": "days"})[0]["events"]["time"] == "time"
@@ -250,7 +260,9 @@ def test_a_label_without_a_telling_name(drafted, header, label):
     chance = random.Random(0)
     values = {"smell": "abcd", "place": "uvwxyz", "reviewer": ["ann", "bob"]}
     values |= dict.fromkeys(("date", "result"), ("2024-01-01", "2024-01-02"))
-    rows = ([chance.choice(values.get(it, "ep")) for it in header.split(",")] for _ in range(60))
+    rows = (
+        [chance.choice(values.get(column, "ep")) for column in header.split(",")] for _ in range(60)
+    )
     config, warnings, _ = drafted("\n".join([header, *map(",".join, rows)]))
     assert (config["events"]["label"], "--label" in warnings) == (label, True)
 
@@ -264,7 +276,9 @@ def test_a_label_that_could_be_one_of_two_is_asked_for(drafted):
 def test_a_type_that_does_worse_than_none_is_taken_back(drafted, backtest, tmp_path, messages):
     # Without an id, nothing shows that each text comes twice. So it looks like a category.
     rows = [
-        row for text, it in messages[:40] for row in ({"text": text}, {"text": text, "label": it})
+        row
+        for text, label in messages[:40]
+        for row in ({"text": text}, {"text": text, "label": label})
     ]
     config, _, summary = drafted(rows)
     assert "features" not in config
@@ -282,18 +296,20 @@ def test_a_field_that_tells_the_label_is_ignored_unless_no_other_does(drafted, m
 
 
 def test_a_time_that_later_rows_lack_is_dropped(drafted, messages):
-    rows = [{"sent": "2024-01-01", "text": text, "label": it} for text, it in messages * 2]
+    rows = [{"sent": "2024-01-01", "text": text, "label": label} for text, label in messages * 2]
     config, warnings, _ = drafted(rows[:120] + [row | {"sent": "pending"} for row in rows[120:]])
     assert (config["events"]["time"], "40 of its values" in warnings) == ("", True)
 
 
 def test_no_config_is_written_for_a_log_that_would_be_rejected(drafted, messages):
     with pytest.raises(InputError, match="most records cannot be used"):
-        drafted(({"text": text, "y": [it, "x"]} for text, it in messages), events={"label": "y"})
+        drafted(
+            ({"text": text, "y": [label, "x"]} for text, label in messages), events={"label": "y"}
+        )
 
 
 def test_null_words_are_no_class(drafted, messages):
-    rows = [f"{text},{'NA' if n % 4 == 0 else it}" for n, (text, it) in enumerate(messages)]
+    rows = [f"{text},{'NA' if n % 4 == 0 else label}" for n, (text, label) in enumerate(messages)]
     config, _, summary = drafted("\n".join(["text,label", *rows]))
     assert config["events"]["rename_labels"] == {"NA": ""}
     assert (list(summary.classes), summary.scored) == (["ham", "spam"], 60)

@@ -45,7 +45,10 @@ def files(write, messages):
 def test_two_files_are_merged_by_time_in_either_order(files, read, backtest):
     paths = files()
     for names in (paths, paths[::-1]):
-        first = [it.get("ticket") or f"label {it['case']}" for it in read(*names, **CONFIG).events]
+        first = [
+            event.get("ticket") or f"label {event['case']}"
+            for event in read(*names, **CONFIG).events
+        ]
         assert first[:5] == ["1", "2", "label 1", "3", "label 2"]
         summary = backtest(*names, **CONFIG)
         assert (summary.predictions, summary.scored, summary.learned) == (80, 80, 80)
@@ -141,7 +144,9 @@ def test_init_finds_a_nested_id_and_keeps_pieces_of_one_log_together(write, mess
         return str(write(name, "\n".join(map(json.dumps, rows))))
 
     events = [{"id": f"t{n}", "text": text} for n, (text, _) in enumerate(messages)]
-    labels = [{"case": {"ref": f"t{n}"}, "is_bad": it[1]} for n, it in enumerate(messages)]
+    labels = [
+        {"case": {"ref": f"t{n}"}, "is_bad": message[1]} for n, message in enumerate(messages)
+    ]
     names = [lines("a.jsonl", events[:40]), lines("b.jsonl", events[40:]), lines("c.jsonl", labels)]
     config = tomllib.loads(draft_config(names, Settings()).text)
     assert config["inputs"] == {"c": {"role": "labels", "label": "is_bad", "id": "case.ref"}}
@@ -164,7 +169,9 @@ def test_feed_sends_each_file_to_its_topic(files, read, monkeypatch, capsys):
         for topic, key in (("tickets", "ticket"), ("reviews", "case")):
             found = read(f"kafka:{topic}", kafka=kafka)
             assert len(found.events) == 80
-            assert [it.key.decode() for it in found.records] == [it[key] for it in found.events]
+            assert [record.key.decode() for record in found.records] == [
+                event[key] for event in found.events
+            ]
         feed.command(paths, assignments=[*sets, "kafka.input=tickets"])
         assert "add it to kafka.input" in capsys.readouterr().err
 

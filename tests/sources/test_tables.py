@@ -304,7 +304,7 @@ def test_batches_of_rows_are_bounded_in_bytes(write, tmp_path):
     table = write("t.csv", "text,label\n" + f"{'word ' * 10_000},a\n" * 100)
     duckdb.sql(f"FROM '{table}'").write_parquet(str(parquet := tmp_path / "t.parquet"))
     for path in (table, parquet):
-        sizes = [len(it.records) for it in open_log([str(path)], Settings()).batches()]
+        sizes = [len(batch.records) for batch in open_log([str(path)], Settings()).batches()]
         assert (sum(sizes), max(sizes) <= 21) == (100, True)
     (batch,) = open_log([str(parquet)], Settings(events={"max_bytes": 1000})).batches()
     assert [rejection.reason for rejection in batch.rejections] == ["too_large"] * 100

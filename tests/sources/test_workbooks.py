@@ -84,7 +84,7 @@ def test_cells_are_read_as_the_sheet_shows_them(read, write):
 
     rows = [["zip", "x", "label"], [1234, 1.234, "a"], ["02134", "#DIV/0!", None]]
     found = read(write("t.xlsx", workbook(change, Data=rows)), source={"decimal": ","})
-    assert [list(it.values()) for it in found.events] == [
+    assert [list(event.values()) for event in found.events] == [
         ["01234", 1.234, "a"],
         ["02134", None, None],
     ]

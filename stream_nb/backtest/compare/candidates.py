@@ -31,7 +31,10 @@ def candidates(
     grid: Sequence[str],
     model_file: Path | None = None,
 ) -> list[Candidate]:
-    """A file beats the base's config, --set beats both, and the grid beats all."""
+    """Returns the configs to compare.
+
+    A file beats the base's config, --set beats both, and the grid beats all.
+    """
     axes = list(map(_axis, grid))
     keys = [axis.partition("=")[0].strip() for axis in grid]
     if len(set(keys)) < len(keys):
@@ -60,7 +63,7 @@ def candidates(
 
 
 def _axis(text: str) -> list[str]:
-    """An assignment for each value. An empty value leaves the setting alone.
+    """Returns an assignment for each value. An empty value leaves the setting alone.
 
     >>> _axis("model.class_prior=,uniform,{a=1,b=2}")
     ['', 'model.class_prior=uniform', 'model.class_prior={a=1,b=2}']
@@ -79,7 +82,9 @@ def _axis(text: str) -> list[str]:
 
 
 def _as_assignments(file: Path) -> Iterator[str]:
-    """One for each key of each section, so a feature or a loss matrix is replaced whole."""
+    """Gives an assignment for each key of each section, so a feature or a loss matrix is replaced
+    whole.
+    """
     for section, values in read_config(file).items():
         if not isinstance(values, dict):
             raise InputError(f"{file}: {quoted(section)} must stand under a [section]")

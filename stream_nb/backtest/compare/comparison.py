@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stream_nb.backtest.compare.candidates import Candidate
 from stream_nb.backtest.compare.paired import CONFIDENCE, Measure, parse_measure
-from stream_nb.backtest.compare.trials import Trial
+from stream_nb.backtest.compare.trials import CandidateResult
 from stream_nb.backtest.display import BASELINE_TITLES, decimal, heading, percent, table
 from stream_nb.backtest.requirements import Requirement, unmet
 from stream_nb.backtest.summary import Baseline, Summary
@@ -23,7 +23,7 @@ class Ranked:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Ranking:
     by: str
     confidence: float
     candidates: list[Ranked]  # the best first
@@ -32,23 +32,31 @@ class Comparison:
 
 
 def choose_measure(by: str | None, candidates: Sequence[Candidate]) -> Measure:
-    """Costs rank by default only where they are all counted under one loss matrix."""
-    decisions = [it.settings.decision for it in candidates]
+    """Returns the measure to rank by.
+
+    Costs rank by default only where they are all counted under one loss matrix.
+    """
+    decisions = [candidate.settings.decision for candidate in candidates]
     if by is None:
-        alike = all(it.rule == "risk" and it.loss == decisions[0].loss for it in decisions)
+        alike = all(
+            decision.rule == "risk" and decision.loss == decisions[0].loss for decision in decisions
+        )
         return Measure("cost" if alike else "accuracy")
     measure = parse_measure(by)
-    if measure.figure == "cost" and not any(it.loss for it in decisions):
+    if measure.figure == "cost" and not any(decision.loss for decision in decisions):
         raise InputError("--by cost needs a loss matrix in [decision.loss]")
     return measure
 
 
 def rank(
-    trials: Sequence[Trial], measure: Measure, requirements: Sequence[Requirement] = ()
-) -> Comparison:
-    """Those that meet the requirements come first. Equals stay in the order given."""
+    trials: Sequence[CandidateResult], measure: Measure, requirements: Sequence[Requirement] = ()
+) -> Ranking:
+    """Ranks the candidates, with those that meet the requirements first.
 
-    def standing(trial: Trial) -> tuple[bool, bool, float]:
+    Equals stay in the order given.
+    """
+
+    def standing(trial: CandidateResult) -> tuple[bool, bool, float]:
         value = measure.of(trial.summary)
         failed = bool(unmet(requirements, trial.summary))
         return failed, value is None, (value or 0) * (1 if measure.is_loss else -1)
@@ -73,18 +81,20 @@ def rank(
         for trial in ordered
         if not trial.blocks.pairs_with(best.blocks)
     ]
-    return Comparison(str(measure), CONFIDENCE, ranked, best.summary.baselines, warnings)
+    return Ranking(str(measure), CONFIDENCE, ranked, best.summary.baselines, warnings)
 
 
-def as_text(comparison: Comparison) -> str:
+def as_text(comparison: Ranking) -> str:
     measure, best = parse_measure(comparison.by), comparison.candidates[0]
     columns = list(dict.fromkeys([measure, Measure("accuracy"), Measure("log_loss")]))
-    titles = [str(it) if it.subject else it.figure.replace("_", " ") for it in columns]
+    titles = [
+        str(column) if column.subject else column.figure.replace("_", " ") for column in columns
+    ]
     rows = [["candidate", *titles, "difference", f"{comparison.confidence:.0%} interval", ""]]
-    for it in comparison.candidates:
-        figures = [_figure(column, column.of(it.summary)) for column in columns]
-        against = ["", ""] if it is best else _against(measure, it)
-        rows.append([it.name, *figures, *against, _verdict(measure, it, it is best)])
+    for ranked in comparison.candidates:
+        figures = [_figure(column, column.of(ranked.summary)) for column in columns]
+        against = ["", ""] if ranked is best else _against(measure, ranked)
+        rows.append([ranked.name, *figures, *against, _verdict(measure, ranked, ranked is best)])
     for name, baseline in comparison.baselines.items():
         figures = [_baseline_figure(column, baseline) for column in columns]
         rows.append([f"({BASELINE_TITLES[name]})", *figures, "", "", ""])
@@ -103,23 +113,23 @@ def _baseline_figure(measure: Measure, baseline: Baseline) -> str:
     return "" if measure.is_loss else percent(getattr(holder, measure.figure, None))
 
 
-def _against(measure: Measure, it: Ranked) -> list[str]:
+def _against(measure: Measure, ranked: Ranked) -> list[str]:
     def signed(value: float) -> str:
         return f"{value:+.4f}" if measure.is_loss else f"{100 * value:+.2f}"
 
-    difference = "-" if it.difference is None else signed(it.difference)
-    return [difference, " to ".join(map(signed, it.interval)) if it.interval else "-"]
+    difference = "-" if ranked.difference is None else signed(ranked.difference)
+    return [difference, " to ".join(map(signed, ranked.interval)) if ranked.interval else "-"]
 
 
-def _verdict(measure: Measure, it: Ranked, is_best: bool) -> str:
-    if it.unmet:
+def _verdict(measure: Measure, ranked: Ranked, is_best: bool) -> str:
+    if ranked.unmet:
         return "fails"
-    if is_best or it.interval is None:
+    if is_best or ranked.interval is None:
         return "best" if is_best else ""
-    low, high = it.interval
+    low, high = ranked.interval
     return "worse" if (low > 0 if measure.is_loss else high < 0) else "too close"
 
 
-def _faults(comparison: Comparison) -> Iterator[str]:
-    for it in comparison.candidates:
-        yield from (f"{it.name} fails {fault}" for fault in it.unmet)
+def _faults(comparison: Ranking) -> Iterator[str]:
+    for ranked in comparison.candidates:
+        yield from (f"{ranked.name} fails {fault}" for fault in ranked.unmet)

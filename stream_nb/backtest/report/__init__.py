@@ -8,10 +8,10 @@ from stream_nb.engine.engine import Result
 from stream_nb.model.model import Model
 from stream_nb.replacing import replacing
 
-__all__ = ["Report"]
+__all__ = ["HtmlReport"]
 
 
-class Report:
+class HtmlReport:
     def __init__(self, model: Model) -> None:
         self._findings = Findings(model)
 

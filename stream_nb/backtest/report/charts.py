@@ -85,7 +85,10 @@ def over_time(
     band: tuple[Array, Array] | None = None,
     shares: Array | None = None,
 ) -> Chart:
-    """With `shares`, the scale is in percent and spans them, so that two charts can have one."""
+    """Draws lines over the course of the stream.
+
+    With `shares`, the scale is in percent and spans them, so that two charts can have one.
+    """
     chart = Chart(title)
     with chart.drawing("scored labels") as axes:
         if band:
@@ -113,14 +116,16 @@ def over_time(
 
 
 def precision_recall(title: str, curves: Sequence[tuple[Curve, str]]) -> Chart:
-    """Later curves are drawn over earlier ones."""
+    """Draws precision against recall, with later curves over earlier ones."""
     chart = Chart(title)
     with chart.drawing("recall", height=3.5) as axes:
         for curve, colour in curves:
             points = 40 if colour == FAINT else 200
             recall, precision = np.r_[0, curve.recall], np.r_[curve.precision[0], curve.precision]
             if recall[1] < _LEAST_RECALL:
-                recall, precision = (it[recall >= _LEAST_RECALL] for it in (recall, precision))
+                recall, precision = (
+                    values[recall >= _LEAST_RECALL] for values in (recall, precision)
+                )
             travelled = np.r_[0, np.hypot(np.diff(recall), np.diff(precision)).cumsum()]
             kept = np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], points)))
             width = 0.6 if colour == FAINT else 1.6

@@ -21,7 +21,10 @@ class Curve(NamedTuple):
 
 
 class Curves:
-    """Bins are even in log-odds, since Naive Bayes crowds its probabilities near 0 and 1."""
+    """Collects each class's precision-recall curve, in bins.
+
+    Bins are even in log-odds, since Naive Bayes crowds its probabilities near 0 and 1.
+    """
 
     def __init__(self) -> None:
         self._count = 0
@@ -42,7 +45,7 @@ class Curves:
         np.add.at(self._true.reshape(-1), bins[np.arange(len(bins)), truths], sign)
 
     def curve(self, column: int) -> Curve | None:
-        """None for a class that no outcome had."""
+        """Returns a class's curve, or None if no outcome had that class."""
         filled = self._all[column, ::-1] > 0
         flagged = self._all[column, ::-1].cumsum()[filled]
         found = self._true[column, ::-1].cumsum()[filled]

@@ -15,7 +15,10 @@ _STRETCH_ENDS = np.round(10 * 10 ** (np.arange(120) / 8))
 
 
 class Rolling(NamedTuple):
-    """Figures over a window that ends at each bucket. NaN stands where there is no support."""
+    """Holds figures over a window that ends at each bucket.
+
+    NaN stands where there is no support.
+    """
 
     window: int  # in outcomes
     ends: Array
@@ -29,7 +32,10 @@ class Rolling(NamedTuple):
 
 
 class History:
-    """When the buckets are full, neighbours merge and each holds twice as many outcomes."""
+    """Sums the outcomes in a fixed number of buckets.
+
+    When the buckets are full, neighbours merge and each holds twice as many outcomes.
+    """
 
     def __init__(self) -> None:
         self.count = 0
@@ -64,7 +70,7 @@ class History:
         self.withheld |= not np.all(shown)
         counts = (truth, truth == predicted), (predicted, predicted >= 0), (truth, truth >= 0)
         parts = [
-            (columns, counted & it, None) for it in (True, shown) for columns, counted in counts
+            (columns, counted & mask, None) for mask in (True, shown) for columns, counted in counts
         ]
         confidence = predicted, predicted >= 0, rows["confidence"][predicted >= 0]
         for index, (columns, counted, amounts) in enumerate([*parts, confidence]):
@@ -88,11 +94,13 @@ class History:
         return -(-self.count // self._width)
 
     def time_at(self, outcome: float) -> float:
-        """The stream's clock at the end of the outcome's bucket."""
+        """Returns the stream's time at the end of the outcome's bucket."""
         return float(self._times[min(max(int(outcome) - 1, 0) // self._width, self._used - 1)])
 
     def shown(self) -> tuple[Array, Array]:
-        """By class: precision and recall over the whole log, as a worker would have had them."""
+        """Returns each class's precision and recall over the whole log, as a worker would have
+        shown them.
+        """
         correct, predicted, support = self._by_class[:, 3:6].sum(axis=0)
         return divided(correct, predicted), divided(correct, support)
 
@@ -138,7 +146,7 @@ class LearningCurve:
             sums += np.bincount(stretches, amounts, len(sums))
 
     def points(self) -> tuple[Array, Array, Array]:
-        """Where each stretch ends, its error rate and its log loss."""
+        """Returns where each stretch ends, its error rate and its log loss."""
         ends, pooled, sums = [], [], np.zeros(4)
         for end, stretch in zip(_STRETCH_ENDS, self._sums.T, strict=True):
             sums = sums + stretch

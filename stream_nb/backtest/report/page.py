@@ -69,20 +69,27 @@ def _telling(model: Model) -> list[tuple[str, list[Telling]]]:
 
 
 def _as_shown(findings: Findings) -> dict[str, list[float | None]]:
-    """By class, under a label policy: the precision and recall that a worker would have shown."""
+    """Returns each class's precision and recall as a worker would have shown them under a label
+    policy.
+    """
     if not findings.history.withheld:
         return {}
     figures = zip(findings.model.classes.names, *findings.history.shown(), strict=False)
-    return {name: [None if math.isnan(it) else it for it in both] for name, *both in figures}
+    return {
+        name: [None if math.isnan(share) else share for share in both] for name, *both in figures
+    }
 
 
 def _mean_f1(classes: Mapping[str, ClassFigures]) -> float | None:
-    scores = [it.f1 or 0 for it in classes.values() if it.support]
+    scores = [figures.f1 or 0 for figures in classes.values() if figures.support]
     return sum(scores) / len(scores) if scores else None
 
 
 def _changed_settings(model: Model) -> Iterator[str]:
-    """Only the sections that shape the model. The others may hold secrets."""
+    """Lists the changed settings of the sections that shape the model.
+
+    The others may hold secrets.
+    """
     sections = {"model", "features", "decision", "audit"}
     changed = model.settings.model_dump(mode="json", include=sections, exclude_defaults=True)
     for name, declared in model.settings.features.items():
@@ -100,7 +107,7 @@ def _dotted(values: Mapping[str, Any], prefix: str) -> Iterator[str]:
 
 
 def _visible(value: object) -> object:
-    """A character that would hide, or turn the text around it, is written as its escape."""
+    """Escapes each character that would be hidden, or would turn the text around it."""
     if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():
         return value
     return "".join(
@@ -114,7 +121,7 @@ def _shown(value: object, limit: int = 80) -> str:
 
 
 def _percent(share: float | None, decimals: int = 1) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Formats a share, and never rounds it to 100% or 0%."""
     if share is None:
         return _ABSENT
     step = 10 ** -(decimals + 2)
@@ -125,10 +132,10 @@ def _percent(share: float | None, decimals: int = 1) -> str:
     return f"{share:.{decimals}%}".replace("-", "−")
 
 
-def _estimate(it: Estimate | None) -> str:
-    if it is None:
+def _estimate(estimate: Estimate | None) -> str:
+    if estimate is None:
         return _ABSENT
-    return f"{_percent(it.value)} ({_percent(it.low)} to {_percent(it.high)})"
+    return f"{_percent(estimate.value)} ({_percent(estimate.low)} to {_percent(estimate.high)})"
 
 
 def _number(value: float | None, form: str = ",.3f") -> str:

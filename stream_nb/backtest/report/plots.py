@@ -28,13 +28,13 @@ class Plots(NamedTuple):
 
 
 def draw(findings: Findings, drifts: list[int]) -> Plots:
-    """Needs at least one outcome."""
+    """Draws the report's charts. There must be at least one outcome."""
     names, columns = list(findings.tally.classes), findings.model.classes.columns
     colours = dict(zip(names, PALETTE, strict=False)) if len(names) <= len(PALETTE) else {}
     rolling, time_at = findings.history.rolling(), findings.history.time_at
 
     def pair(titles: tuple[str, str], *figures: Array) -> tuple[Chart, Chart]:
-        """Precision and recall on one scale, each followed by what is drawn beside it."""
+        """Draws precision and recall on one scale, each followed by what is drawn beside it."""
         by_chart = np.array(figures if colours else np.apply_along_axis(_spread, 2, figures))
         places = {columns[name]: colour for name, colour in colours.items()} or {0: PALETTE[0]}
         first, second = (
@@ -64,7 +64,7 @@ def draw(findings: Findings, drifts: list[int]) -> Plots:
             *(rolling.precision, rolling.shown_precision, rolling.recall, rolling.shown_recall),
         )
 
-    curves = {name: it for name in names if (it := findings.curves.curve(columns[name]))}
+    curves = {name: curve for name in names if (curve := findings.curves.curve(columns[name]))}
     average = {name: curve.average_precision for name, curve in curves.items()}
     ranked = sorted(average, key=average.__getitem__)
     weakest = {} if colours else dict(zip(ranked[:_WEAKEST], PALETTE, strict=False))
@@ -96,7 +96,7 @@ def draw(findings: Findings, drifts: list[int]) -> Plots:
 
 
 def _spread(values: Array) -> tuple[float, float, float]:
-    """The mean and the quartiles, over the classes that have support."""
+    """Returns the mean and the quartiles, over the classes that have support."""
     known = values[~np.isnan(values)]
     if not len(known):
         return np.nan, np.nan, np.nan

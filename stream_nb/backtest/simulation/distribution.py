@@ -38,7 +38,7 @@ class Distribution:
         return cls((centres - centres.mean(axis=0)) * scale, signs, dependence)
 
     def sample(self, random: np.random.Generator, count: int) -> tuple[Array, Array]:
-        """The events' classes, and their features."""
+        """Draws events, and returns their classes and their features."""
         classes, features = self.centres.shape
         labels = random.integers(classes, size=count)
         shared = random.standard_normal((count, 1)) * math.sqrt(self.dependence)
@@ -46,7 +46,9 @@ class Distribution:
         return labels, (self.centres[labels] + self.signs[labels] * shared + own).round(_DECIMALS)
 
     def best_guesses(self, values: Array) -> tuple[Array, Array]:
-        """The most probable class of each event: truly, and were the features independent."""
+        """Returns each event's most probable class: the true one, and the one if the features were
+        independent.
+        """
         centres, signs = self.centres, self.signs
         # Squared distances, less the event's own length, which is the same for every class.
         naive = (centres**2).sum(axis=1) - 2 * values @ centres.T

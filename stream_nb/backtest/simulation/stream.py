@@ -33,7 +33,7 @@ class Simulation:
 def simulate(
     simulation: Simulation, events: int | None = None, keys: EventSettings | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Synthetic events as JSON objects; without `events`, for ever, in constant memory.
+    """Generates synthetic events as JSON objects; without `events` for ever, in constant memory.
 
     >>> endless = simulate(Simulation(drift=5000, label_delay=1))
     >>> [list(next(endless)) for _ in range(3)]
@@ -71,7 +71,9 @@ def _samples(simulation: Simulation) -> Iterator[tuple[str, dict[str, float], di
                 random, min(most, period - done) if period else most
             )
             columns = (labels, values, *distribution.best_guesses(values))
-            for label, row, bayes, naive in zip(*(it.tolist() for it in columns), strict=True):
+            for label, row, bayes, naive in zip(
+                *(column.tolist() for column in columns), strict=True
+            ):
                 features = dict(zip(fields, row, strict=False))
                 yield classes[label], features, {"bayes": classes[bayes], "naive": classes[naive]}
 

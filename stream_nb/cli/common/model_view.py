@@ -38,7 +38,7 @@ def _blocks(model: Description, every_class: bool, abreast: int) -> Iterator[Tex
 
     names = list(model["telling"])
     if len(names) > _LARGEST_CLASSES and not every_class:
-        names = sorted(sorted(names, key=lambda it: -classes[it]["labels"])[:_LARGEST_CLASSES])
+        names = sorted(sorted(names, key=lambda name: -classes[name]["labels"])[:_LARGEST_CLASSES])
         yield _note(f"\nBelow are the {len(names)} largest classes; choose others with --class.")
     for field in fields:
         yield _heading(f"{field['name']} ({field['type']})")
@@ -70,17 +70,17 @@ def _overview(model: Description) -> Iterator[Text | Table]:
         f"Labels: {model['learned']:,}, classes: {len(classes)}, fields: {model['field_count']:,}"
     )
     yield Text(f"{size}; {', '.join(facts)}\n", "bold")
-    rows = ([name, *(_count(it[key]) for key in columns)] for name, it in classes.items())
+    rows = ([name, *(_count(counts[key]) for key in columns)] for name, counts in classes.items())
     yield _table(["class", *columns.values()], rows)
 
 
 def _telling(model: Description) -> Table:
-    several = len({it["name"] for it in model["fields"]}) > 1
+    several = len({field["name"] for field in model["fields"]}) > 1
     rows = []
     for name, found in model["telling"].items():
         entries = [
-            f"{it['field'] + ': ' if several else ''}{it['value']!r} {it['weight']:.1f}"
-            for it in found
+            f"{entry['field'] + ': ' if several else ''}{entry['value']!r} {entry['weight']:.1f}"
+            for entry in found
         ]
         rows.append([name, ", ".join(entries) or "none stands out yet"])
     return _table(["class", "values"], rows, left=2)
@@ -121,23 +121,24 @@ def _values(field: Description, names: list[str]) -> Table:
         for cell in map(value["classes"].get, names):
             row += [_count(cell["count"]), _figure(cell["probability"]), _range(cell["interval"])]
         rows.append(row)
-    totals = [it for name in names for it in (_count(field["classes"][name]["count"]), "", "")]
+    totals = [text for name in names for text in (_count(field["classes"][name]["count"]), "", "")]
     return _table(headers, [*rows, ["(all)", *totals]])
 
 
 def _numbers(field: Description, names: list[str]) -> Table:
     rows = []
     for name in names:
-        it = field["classes"][name]
+        table = field["classes"][name]
         digits = _digits(
-            it["interval"] or [it["mean"] or 0, (it["mean"] or 0) + (it["deviation"] or 0)]
+            table["interval"]
+            or [table["mean"] or 0, (table["mean"] or 0) + (table["deviation"] or 0)]
         )
-        parameters = dict(it["predictive"] or {"family": "nothing: the field is constant"})
+        parameters = dict(table["predictive"] or {"family": "nothing: the field is constant"})
         scored_by = [parameters.pop("family")]
-        parameters.pop("location", None)  # it is the mean, beside it
+        parameters.pop("location", None)  # the mean is already shown beside it
         scored_by += (f"{key} {_count(value)}" for key, value in parameters.items())
-        sample = _count(it["count"]), _figure(it["mean"], digits), _figure(it["deviation"])
-        posterior = _figure(it["posterior_mean"], digits), _range(it["interval"], digits)
+        sample = _count(table["count"]), _figure(table["mean"], digits), _figure(table["deviation"])
+        posterior = _figure(table["posterior_mean"], digits), _range(table["interval"], digits)
         rows.append([name, *sample, *posterior, ", ".join(scored_by)])
     headers = ["class", "n", "mean", "deviation", "posterior mean", "95% interval", "scored by"]
     return _table(headers, rows)
@@ -177,6 +178,6 @@ def _range(interval: list[float] | None, digits: int = 3) -> str:
 
 
 def _digits(ends: list[float]) -> int:
-    """Enough to tell the ends apart, also for years and latitudes."""
+    """Returns how many digits tell the ends apart, also for years and latitudes."""
     size, width = max(map(abs, ends)), ends[1] - ends[0]
     return min(max(int(math.log10(size / width)) + 2, 4), 15) if 0 < width < math.inf else 6

@@ -51,7 +51,9 @@ class AvroReader:
 
     def _guarded(self, schema: Any, within: tuple[str, ...]) -> Any:
         if isinstance(schema, list):  # a union, whose choice takes a byte
-            return [it if it == "null" else self._guarded(it, within) for it in schema]
+            return [
+                branch if branch == "null" else self._guarded(branch, within) for branch in schema
+            ]
         if schema == "null":
             schema = {"type": "null"}
         if isinstance(schema, str):
@@ -78,9 +80,12 @@ class AvroReader:
 
     @staticmethod
     def _with_named(schema: Any, named: dict[str, Any]) -> Any:
-        """The schema may be only the name of a type that it refers to, or a union of such."""
+        """Resolves a schema's references by name.
+
+        The schema may be only the name of a type that it refers to, or a union of such.
+        """
         if isinstance(schema, list):
-            return [AvroReader._with_named(it, named) for it in schema]
+            return [AvroReader._with_named(branch, named) for branch in schema]
         if isinstance(schema, str) and schema in named:
             return fastavro.parse_schema(named[schema] | {"name": f"{schema}_"}, named)
         return schema

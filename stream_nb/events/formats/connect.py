@@ -37,7 +37,10 @@ def has_schema(body: Any) -> bool:
 
 
 def payload_of(body: Any) -> Any:
-    """A converter may be told to leave the schema out. The body is then the payload."""
+    """Returns a record's payload.
+
+    A converter may be told to leave the schema out, and the body is then the payload.
+    """
     return _typed(body["payload"], body["schema"], "payload") if has_schema(body) else body
 
 
@@ -56,12 +59,16 @@ def _typed(value: Any, schema: Any, name: str, depth: int = MAX_NESTING) -> Any:
             return _decimal(value["value"], value["scale"])
         if kind == "struct":
             fields = {field["field"]: field for field in schema["fields"]}
-            return {key: _typed(it, fields.get(key), key, depth - 1) for key, it in value.items()}
+            return {
+                key: _typed(item, fields.get(key), key, depth - 1) for key, item in value.items()
+            }
         if kind == "array" and type(value) is list:
             return [_typed(item, schema["items"], name, depth - 1) for item in value]
         if kind == "map":  # a list of pairs, unless its keys are strings
             pairs = value.items() if type(value) is dict else value
-            return {str(key): _typed(it, schema["values"], name, depth - 1) for key, it in pairs}
+            return {
+                str(key): _typed(item, schema["values"], name, depth - 1) for key, item in pairs
+            }
     except BadEvent:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
@@ -74,7 +81,7 @@ def _decimal(encoded: str, scale: str | int) -> Any:
 
 
 def column(value: Any) -> Any:
-    """What can be told of a Debezium column without its schema."""
+    """Decodes a Debezium column, as far as that is possible without its schema."""
     if value == _UNCHANGED_BYTES:
         return UNCHANGED
     if type(value) is dict and value.keys() == {"scale", "value"}:  # a decimal of any scale

@@ -19,9 +19,9 @@ class WithDefaults(NamedTuple):
 
 
 def settled(value: Any, meant: bool) -> Any:
-    """With `meant`, each default is its value. Otherwise it is null."""
+    """Replaces each default with its value if it was `meant`, and otherwise with null."""
     if type(value) is Default:
         return value.value if meant else None
     if type(value) is dict:
-        return {name: settled(it, meant) for name, it in value.items()}
-    return [settled(it, meant) for it in value] if type(value) is list else value
+        return {name: settled(item, meant) for name, item in value.items()}
+    return [settled(item, meant) for item in value] if type(value) is list else value

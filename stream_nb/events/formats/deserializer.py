@@ -20,7 +20,10 @@ class Deserializer:
             self._registry.forget_misses()
 
     def value(self, record: Record) -> Any:
-        """The caller may change the outermost object. Raises Unavailable if a registry is down."""
+        """Deserializes a record's value.
+
+        The caller may change the outermost object. Raises Unavailable if a registry is down.
+        """
         if record.body is not None:
             return normalised(record.body)
         if not record.value:
@@ -37,7 +40,9 @@ class Deserializer:
         )
 
     def key(self, record: Record) -> Any:
-        """For producers that serialize their keys as they do their values."""
+        """Deserializes a record's key, for producers that serialize their keys as they do their
+        values.
+        """
         key = record.key or b""
         if self._registry and (frame := framed(key, record, "key")):
             value = self._registry.read(frame)

@@ -36,7 +36,10 @@ def read_json(value: bytes) -> Any:
 
 
 def embedded(value: Any) -> Any:
-    """An object that was written as JSON into a string is that object. All else stays."""
+    """Parses an object that was written as JSON into a string.
+
+    Any other value is returned as it is.
+    """
     if type(value) is str and value.lstrip().startswith("{"):
         return read_json(value.encode())
     return value

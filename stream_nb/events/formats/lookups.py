@@ -49,14 +49,14 @@ class Lookups:
         self._where = f"the schema registry at {printable(settings.url or '')}"
 
     def sources(self, schema_id: SchemaId, subject: str | None) -> tuple[str, list[Source]]:
-        """The schema's type, and its text after those of the schemas that it refers to."""
+        """Returns the schema's type, and its text after those of the schemas that it refers to."""
         try:
             schema = self._schema(schema_id, subject)
             found: dict[str, str] = {}
             self._follow(schema, found, set())
         finally:
             self._client.clear_caches()  # They have no bound, and would keep an empty answer.
-        sources = [*(Source(*it) for it in found.items()), Source("", schema.schema_str)]
+        sources = [*(Source(*pair) for pair in found.items()), Source("", schema.schema_str)]
         return schema.schema_type or "AVRO", sources
 
     def _schema(self, schema_id: SchemaId, subject: str | None) -> Any:

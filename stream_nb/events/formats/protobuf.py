@@ -16,11 +16,13 @@ from stream_nb.events.time import iso_time
 _WRAPPERS = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
 # Messages that stand for one value.
 _VALUES: dict[str, Callable[[Any], Any]] = {
-    "google.protobuf.Timestamp": lambda it: iso_time(it.seconds * 10**9 + it.nanos, 10**9),
-    "google.protobuf.Duration": lambda it: it.seconds + it.nanos / 1e9,
-    "google.type.Date": lambda it: f"{it.year:04}-{it.month:02}-{it.day:02}",
-    "confluent.type.Decimal": lambda it: decimal(it.value, it.scale),
-    **{f"google.protobuf.{name}Value": lambda it: it.value for name in _WRAPPERS},
+    "google.protobuf.Timestamp": lambda message: iso_time(
+        message.seconds * 10**9 + message.nanos, 10**9
+    ),
+    "google.protobuf.Duration": lambda message: message.seconds + message.nanos / 1e9,
+    "google.type.Date": lambda message: f"{message.year:04}-{message.month:02}-{message.day:02}",
+    "confluent.type.Decimal": lambda message: decimal(message.value, message.scale),
+    **{f"google.protobuf.{name}Value": lambda message: message.value for name in _WRAPPERS},
     **{f"google.protobuf.{name}": MessageToDict for name in ("Struct", "Value", "ListValue")},
 }
 
@@ -53,7 +55,9 @@ class ProtobufReader:
             self._spend(1)
             return normalised(as_value(message))
         if descriptor not in self._defaults:
-            self._defaults[descriptor] = {it.name: _default(it) for it in descriptor.fields}
+            self._defaults[descriptor] = {
+                field.name: _default(field) for field in descriptor.fields
+            }
         body: dict[str, Any] = self._defaults[descriptor].copy()
         self._spend(len(body) + 1)
         for field, value in message.ListFields():
@@ -63,7 +67,11 @@ class ProtobufReader:
             self._spend(len(value))
             if _is_map(field):
                 entry = field.message_type.fields_by_name["value"]
-                pairs = value if isinstance(value, Mapping) else {it.key: it.value for it in value}
+                pairs = (
+                    value
+                    if isinstance(value, Mapping)
+                    else {entry.key: entry.value for entry in value}
+                )
                 # A map has no order of its own, and features must come in the same one each time.
                 body[field.name] = {
                     str(key): self._value(entry, pairs[key]) for key in sorted(pairs)
@@ -84,15 +92,15 @@ class ProtobufReader:
 
 
 def _is_map(field: Any) -> bool:
-    """A map is written as a list of entries, and some schemas spell that out."""
+    """Tells whether a field is a map, which some schemas spell out as a list of entries."""
     entry = field.message_type
     if entry is None or entry.containing_type is None or not entry.name.endswith("Entry"):
         return False
-    return [it.name for it in entry.fields] == ["key", "value"]
+    return [member.name for member in entry.fields] == ["key", "value"]
 
 
 def _default(field: Any) -> Default | None:
-    """What a field means where the message leaves it out."""
+    """Returns what a field means where the message leaves it out."""
     if field.has_presence or field.is_repeated or field.default_value in ("", b""):
         return None
     value = _enum_name(field, 0) if field.enum_type else field.default_value
@@ -106,7 +114,7 @@ def _enum_name(field: Any, number: int) -> str | None:
 
 
 def _message_indexes(payload: bytes) -> tuple[list[int], int]:
-    """The way to the message's type among the schema's, and where the message itself starts.
+    """Returns the path to the message's type in the schema, and where the message starts.
 
     >>> _message_indexes(bytes([0])), _message_indexes(bytes([4, 2, 0]))
     (([0], 1), ([1, 0], 3))
@@ -120,7 +128,7 @@ def _message_indexes(payload: bytes) -> tuple[list[int], int]:
 
 
 def _varint(payload: bytes, position: int) -> tuple[int, int]:
-    """In zigzag encoding. An index is never negative, and two bytes hold any up to 8,191."""
+    """Reads a zigzag integer. An index is never negative, and two bytes hold any up to 8,191."""
     low = payload[position]
     high = payload[position + 1] if low >= 0x80 else 0
     if low & 1 or high >= 0x80 or (low >= 0x80 and not high):

@@ -31,7 +31,7 @@ Files = dict[str, Any]  # descriptors by name, each after those that it imports
 
 
 def describe(sources: list[Source]) -> tuple[Any, Any]:
-    """The last source's FileDescriptorProto, and a pool that has it."""
+    """Returns the last source's FileDescriptorProto, and a pool that has it."""
     files: Files = {}
     for name, text in sources:
         if not _add_built_in(name, files):
@@ -48,7 +48,10 @@ def describe(sources: list[Source]) -> tuple[Any, Any]:
 
 
 def _descriptor(text: str, files: Files) -> Any:
-    """Some registries give back the base64 of a descriptor, if that is what the producer sent."""
+    """Returns the descriptor of a schema.
+
+    Some registries give back the base64 of a descriptor, if that is what the producer sent.
+    """
     file = None
     with suppress(binascii.Error, ValueError, DecodeError):
         file = FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
@@ -73,13 +76,15 @@ def _add(descriptor: Any, files: Files) -> None:
 
 
 def _compiled(text: str, files: Files) -> Any:
-    """In a process of its own, since protoc reads files and writes its faults to the terminal."""
+    """Runs protoc in a process of its own, since it reads files and writes its faults to the
+    terminal.
+    """
     if not find_spec("grpc_tools"):
         raise ImportError("grpc_tools")
     command = [sys.executable, "-P", "-m", "grpc_tools.protoc"]
     try:
         with tempfile.TemporaryDirectory(prefix="stream-nb-") as scratch:
-            source, known, result = (Path(scratch, it) for it in (_OWN_NAME, "known", "result"))
+            source, known, result = (Path(scratch, name) for name in (_OWN_NAME, "known", "result"))
             source.write_bytes(_MAP_ENTRY.sub("", text).encode(errors="replace"))
             known.write_bytes(FileDescriptorSet(file=files.values()).SerializeToString())
             command += [f"-I{scratch}", f"--descriptor_set_in={known}", f"-o{result}", str(source)]
@@ -98,7 +103,10 @@ def _compiled(text: str, files: Files) -> Any:
 
 
 def _order_as_written(messages: Any) -> None:
-    """Message indexes count what the text declares, and not the entries that protoc adds."""
+    """Puts nested messages in the order of the schema's text.
+
+    Message indexes count what the text declares, and not the entries that protoc adds.
+    """
     for message in messages:
         message.nested_type.sort(key=lambda nested: nested.options.map_entry)
         _order_as_written(message.nested_type)

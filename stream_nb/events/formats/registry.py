@@ -29,7 +29,10 @@ class Framed(NamedTuple):
 
 
 def framed(data: bytes, record: Record, side: str) -> Framed | None:
-    """A record's "key" or "value". Its schema's id comes before it, or in a header."""
+    """Finds the schema id of a record's "key" or "value".
+
+    It comes before the data, or in a header.
+    """
     subject = None if record.partition is None else f"{record.source}-{side}"
     for name, header in record.headers:
         if header and name == f"__{side}_schema_id":
@@ -59,7 +62,10 @@ class Registry:
         self._misses: set[tuple[SchemaId, str | None]] = set()
 
     def forget_misses(self) -> None:
-        """A replica of the registry can lag, so each batch asks again."""
+        """Forgets which schemas were missing.
+
+        A replica of the registry can lag, so each batch asks again.
+        """
         self._misses.clear()
 
     def read(self, frame: Framed) -> Any:

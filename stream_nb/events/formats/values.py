@@ -18,7 +18,7 @@ _SETTLED = frozenset((str, bool, int, type(None)))
 
 
 def normalised(value: Any, depth: int = MAX_NESTING) -> Any:
-    """A copy, with times as ISO 8601, decimals as numbers, bytes as base64 and NaN as null.
+    """Returns a copy with times as ISO 8601, decimals as numbers, bytes as base64, NaN as null.
 
     >>> normalised({"n": {"$numberLong": "7"}, "price": Decimal("1.50")})
     {'n': 7, 'price': 1.5}
@@ -31,8 +31,8 @@ def normalised(value: Any, depth: int = MAX_NESTING) -> Any:
         raise BadEvent("too_large", f"the record is nested past {MAX_NESTING} levels")
     if isinstance(value, dict):
         inner = {
-            str(name): it if type(it) in _SETTLED else normalised(it, depth - 1)
-            for name, it in value.items()
+            str(name): item if type(item) in _SETTLED else normalised(item, depth - 1)
+            for name, item in value.items()
         }
         return _unwrapped(inner) if len(inner) == 1 else inner
     if isinstance(value, list | tuple):
@@ -46,7 +46,7 @@ def normalised(value: Any, depth: int = MAX_NESTING) -> Any:
 
 
 def decimal(unscaled: bytes, scale: int) -> Any:
-    """As Java writes one.
+    """Decodes a decimal as Java writes it.
 
     >>> decimal((-1250).to_bytes(2, signed=True), 2)
     -12.5
@@ -57,7 +57,7 @@ def decimal(unscaled: bytes, scale: int) -> Any:
 
 
 def _unwrapped(wrapper: dict[str, Any]) -> Any:
-    """What only resembles a wrapper stays as it is."""
+    """Returns the value in a wrapper. What only resembles a wrapper stays as it is."""
     ((name, value),) = wrapper.items()
     try:
         return _MONGO[name](value) if name in _MONGO else wrapper

@@ -30,7 +30,7 @@ _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
 
 
 class File:
-    """`blocks` can be read once, and starts with `head`."""
+    """Holds an open file. `blocks` can be read once, and starts with `head`."""
 
     def __init__(self, name: str, blocks: Iterator[bytes]) -> None:
         self.name = name
@@ -51,7 +51,7 @@ class File:
         self.blocks: Iterator[bytes] = filter(None, chain([start], blocks))
 
     def whole(self) -> Iterator[bytes]:
-        """Like `blocks`, but also of an archive, which has used those up."""
+        """Gives the file's bytes, even those of an archive, which has used up `blocks`."""
         if not (self.archive and (stream := self.archive.fp)):
             return self.blocks
         stream.seek(0)
@@ -62,7 +62,9 @@ class File:
 
     @contextmanager
     def on_disk(self) -> Iterator[str]:
-        """A path, for the formats that keep their index at the end and so cannot be streamed."""
+        """Gives a path to the file, for formats that keep their index at the end and so cannot be
+        streamed.
+        """
         if self.path:
             yield self.path
             return
@@ -72,13 +74,13 @@ class File:
             yield copy.name
 
     def member(self, name: str, read: Callable[[int], bytes]) -> "File":
-        """A file in this archive."""
+        """Returns a file inside this archive."""
         member = File(f"{self.name}/{name}", self._decompressed(read))
         member.inner_name = name
         return member
 
     def unpack(self, read: Callable[[int], bytes]) -> None:
-        """From now on, the file's bytes are those that `read` gives."""
+        """Replaces the file's bytes with those that `read` gives."""
         self.path = None
         self._look(self._decompressed(read))
 
@@ -90,7 +92,7 @@ class File:
                 return
 
     def recode(self, encoding: str) -> None:
-        """Readers of text take UTF-8 only."""
+        """Converts the file to UTF-8, the only encoding that readers of text take."""
         if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
             self._look(self._recoded(self.blocks, encoding))
 
@@ -131,6 +133,6 @@ def unreadable(name: str, error: OSError) -> InputError:
 
 
 def plain_name(name: str) -> PurePath:
-    """Without the suffix of its compression."""
+    """Returns the name without the suffix of its compression."""
     path = PurePath(name)
     return path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path

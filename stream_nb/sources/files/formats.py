@@ -48,7 +48,7 @@ _KEYED = re.compile(rb'(?:\{[^\t]*\}\t|[^{]{1,300}[\t :|,;-])\{\s*".*\}\s*$')
 
 
 def find_format(file: File, source: SourceSettings) -> FileFormat:
-    """Leaves a file of JSON or CSV ready to be read as UTF-8."""
+    """Returns the file's format, and leaves JSON or CSV ready to be read as UTF-8."""
     given, head = source.format, file.head
     named = SUFFIXES.get(plain_name(file.inner_name).suffix.lower())
     if file.archive:
@@ -96,7 +96,7 @@ def is_mail(head: bytes) -> bool:
 
 
 def is_documents(file: File) -> bool:
-    """Whether JSON is laid out in some other way than one object to a line."""
+    """Tells whether JSON is laid out in some other way than one object to a line."""
     start = _start(file)
     return bool(_ARRAY.match(start) or _INDENTED.match(start))
 
@@ -120,6 +120,9 @@ def _refuse_foreign_text(start: bytes, file: File) -> None:
 
 
 def _has_object_lines(start: bytes) -> bool:
-    """A log that was cut by size starts in the middle of a line."""
+    """Tells whether the text has a JSON object on each line.
+
+    A log that was cut by size starts in the middle of a line.
+    """
     lines = [line for line in start.splitlines()[:10] if line.strip()]
     return 2 * sum(bool(_OBJECT_LINE.match(line)) for line in lines) >= len(lines)

@@ -1,4 +1,7 @@
-"""Opens a file or a pipe, and takes off its compression or the zip archive around it."""
+"""Opens a file or a pipe, and takes off its compression or the zip archive around it.
+
+It also lists the files of a folder.
+"""
 
 import io
 import os
@@ -20,7 +23,7 @@ _PIPE_PATIENCE = 1.0  # seconds for a slow pipe to fill the head
 
 @contextmanager
 def open_file(name: str, shown: str | None = None, *, zips: bool = True) -> Iterator[File]:
-    """`shown` is the name for messages and records."""
+    """Opens a file or a pipe. `shown` is its name in messages and records."""
     piped = name == STDIN
     try:
         with ExitStack() as stack:
@@ -51,3 +54,23 @@ def _arrivals(pipe: io.FileIO) -> Iterator[bytes]:
         left = deadline - time.monotonic()
         if left <= 0 or not select.select([pipe], [], [], left)[0]:
             yield b""
+
+
+def files_in(folder: str) -> Iterator[str]:
+    """Lists the files under a folder, in an order that is the same on every machine."""
+
+    def refuse(error: OSError) -> None:
+        raise unreadable(error.filename, error)
+
+    for parent, folders, files in os.walk(folder, onerror=refuse):
+        is_maildir = "cur" in folders and "new" in folders
+        if is_maildir:  # its other files are indexes, and its hidden folders hold mail
+            folders[:] = sorted(name for name in folders if name != "tmp")
+            continue
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith(".") or os.path.isdir(os.path.join(parent, name, "cur"))
+        )
+        paths = (os.path.join(parent, name) for name in sorted(files) if not name.startswith("."))
+        yield from filter(os.path.isfile, paths)

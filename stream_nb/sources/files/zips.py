@@ -55,7 +55,7 @@ def is_workbook(archive: ZipFile) -> bool:
 
 
 def members(archive: ZipFile) -> list[ZipInfo]:
-    """Without the folders, the hidden files that macOS adds, and notes such as a README."""
+    """Lists the files, without the hidden ones that macOS adds and notes such as a README."""
     return [
         member
         for member in archive.infolist()
@@ -72,7 +72,10 @@ def open_member(archive: ZipFile, member: ZipInfo, file: File) -> IO[bytes]:
 
 
 def _check_limits(archive: ZipFile, file: File) -> None:
-    """The sizes in the index can be trusted, as `zipfile` never gives more than they say."""
+    """Refuses an archive that would unpack to too much.
+
+    The sizes in the index can be trusted, as `zipfile` never gives more than they say.
+    """
     entries = archive.infolist()
     if any(entry.flag_bits & 1 for entry in entries):
         raise file.error("the zip archive is encrypted; unpack it first")

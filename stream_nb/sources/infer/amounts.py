@@ -17,7 +17,10 @@ _SAMPLE_EVENTS = 200
 def amount_warnings(
     events: Sequence[Event], builder: EventBuilder, settings: Settings
 ) -> Iterator[str]:
-    """`events` are the first of a log. A field whose type is declared gets no warning."""
+    """Warns of fields that give amounts as text.
+
+    `events` are the first of a log. A field whose type is declared gets no warning.
+    """
     records = [event.record for event in events if event.features is not None][:_SAMPLE_EVENTS]
     if not records:
         return

@@ -18,7 +18,7 @@ from stream_nb.sources.files.opening import open_file
 from stream_nb.sources.infer.features import Guess, guess_type
 from stream_nb.sources.infer.labels import label_warnings
 from stream_nb.sources.infer.pairing import survey_inputs
-from stream_nb.sources.infer.plan import Plan
+from stream_nb.sources.infer.plan import ProposedConfig
 from stream_nb.sources.infer.proposal import propose
 from stream_nb.sources.infer.sample import SCANNED_BYTES, draw, present
 from stream_nb.sources.infer.survey import Survey
@@ -31,12 +31,12 @@ _TOLERATED = 0.02  # this share of bad times are bad lines, and no sign of a wro
 _MAX_TRIALS = 12  # of one feature each
 
 
-class Draft(NamedTuple):
+class DraftedConfig(NamedTuple):
     text: str
     warnings: list[str]
 
 
-def draft_config(names: Sequence[str], settings: Settings) -> Draft:
+def draft_config(names: Sequence[str], settings: Settings) -> DraftedConfig:
     with _rereadable(open_log(names, settings).parts) as parts:
         events, labellers = survey_inputs(parts, settings)
         drafter = _Drafter([events, *labellers], propose(events, labellers, settings), settings)
@@ -45,7 +45,7 @@ def draft_config(names: Sequence[str], settings: Settings) -> Draft:
 
 @contextmanager
 def _rereadable(parts: Sequence[Part]) -> Iterator[list[Part]]:
-    """The log is read again under the draft, so a pipe's start is kept in a file."""
+    """Copies the start of each pipe to a file, since the log is read again under the draft."""
     with tempfile.TemporaryDirectory() as folder:
         kept = list(parts)
         for number, part in enumerate(parts):
@@ -60,11 +60,11 @@ def _rereadable(parts: Sequence[Part]) -> Iterator[list[Part]]:
 
 
 class _Drafter:
-    def __init__(self, surveys: list[Survey], plan: Plan, given: Settings) -> None:
+    def __init__(self, surveys: list[Survey], plan: ProposedConfig, given: Settings) -> None:
         self._surveys, self._plan, self._given = surveys, plan, given
         self._warnings = [warning for survey in surveys for warning in survey.warnings]
 
-    def draft(self) -> Draft:
+    def draft(self) -> DraftedConfig:
         self._read()
         self._drop_bad_time()
         self._drop_bad_numbers()
@@ -86,14 +86,16 @@ class _Drafter:
             ),
             *label_warnings(classes),
         ]
-        return Draft(self._plan.text(), list(dict.fromkeys(map(printable, warnings))))
+        return DraftedConfig(self._plan.text(), list(dict.fromkeys(map(printable, warnings))))
 
-    def _settings(self, plan: Plan) -> Settings:
-        """With the user's way to a topic and its schemas, which the draft does not copy."""
+    def _settings(self, plan: ProposedConfig) -> Settings:
+        """Returns the plan's settings, with the user's [kafka] and [registry], which the draft does
+        not copy.
+        """
         update = {"kafka": self._given.kafka, "registry": self._given.registry}
         return plan.settings().model_copy(update=update)
 
-    def _try(self, plan: Plan) -> Trial:
+    def _try(self, plan: ProposedConfig) -> Trial:
         return try_settings(self._records, self._settings(plan))
 
     def _read(self) -> None:
@@ -120,8 +122,12 @@ class _Drafter:
         rejections = EventBuilder(self._settings(self._plan)).build(self._records)[1]
         for survey in self._surveys:
             sources = {part.source for part in survey.parts}
-            bad = [it for it in rejections if it.reason == "bad_time"]
-            bad = [it for it in bad if len(self._surveys) == 1 or it.record.source in sources]
+            bad = [rejection for rejection in rejections if rejection.reason == "bad_time"]
+            bad = [
+                rejection
+                for rejection in bad
+                if len(self._surveys) == 1 or rejection.record.source in sources
+            ]
             if "time" not in survey.given and len(bad) > _TOLERATED * len(survey.draw.records):
                 is_events = survey is self._surveys[0]
                 keys = (
@@ -139,11 +145,18 @@ class _Drafter:
                 self._read()
 
     def _drop_bad_numbers(self) -> None:
-        """A table's reader takes "$1,234.50" for a number. In JSON it is text, and rejected."""
+        """Declares a field as text if its numbers are rejected.
+
+        A table's reader takes "$1,234.50" for a number. In JSON it is text, and rejected.
+        """
         rejections = EventBuilder(self._settings(self._plan)).build(self._records)[1]
-        details = {it.detail for it in rejections if it.reason == "bad_feature"}
+        details = {
+            rejection.detail for rejection in rejections if rejection.reason == "bad_feature"
+        }
         for name, guess in self._plan.guessed.items():
-            if guess.type == "gaussian" and any(it.startswith(quoted(name)) for it in details):
+            if guess.type == "gaussian" and any(
+                detail.startswith(quoted(name)) for detail in details
+            ):
                 reason = "holds amounts that JSON gives as text; write plain numbers to learn them"
                 self._plan.guessed[name] = Guess("text", reason, warn=True)
                 self._read()
@@ -151,9 +164,16 @@ class _Drafter:
         return None
 
     def _keep_needed_fields(self) -> None:
-        """A field that gives the label away may be the one honest sign of it."""
+        """Takes back ignored fields if nothing else tells the label.
+
+        A field that gives the label away may be the one honest sign of it.
+        """
         plan, features = self._plan, self._surveys[0].sample.features
-        ignored = {name: it for name, it in plan.guessed.items() if it.warn and it.type == "ignore"}
+        ignored = {
+            name: guess
+            for name, guess in plan.guessed.items()
+            if guess.warn and guess.type == "ignore"
+        }
         typed = {name: guess_type(name, present(features[name])) for name in ignored}
         if plan.declared or any(guess.type != "ignore" for guess in plan.guessed.values()):
             # Where the log replays without a config, the draft must not fall far behind that.
@@ -177,7 +197,10 @@ class _Drafter:
             self._plan.sections["labels"].setdefault("window", f"{math.ceil(1.1 * wait / DAY)}d")
 
     def _bin_where_better(self, trial: Trial) -> Trial:
-        """Numbers in text must be declared as one or the other, and not all form a bell curve."""
+        """Bins each numeric field that is learned better so.
+
+        Numbers in text must be declared as one or the other, and not all form a bell curve.
+        """
         plan = self._plan
         numbers = [name for name, guess in plan.guessed.items() if guess.type == "gaussian"]
         for name in numbers[:_MAX_TRIALS]:
@@ -192,7 +215,7 @@ class _Drafter:
         doubtful = [name for name, guess in plan.guessed.items() if guess.type and not guess.firm]
         undeclared = Guess(None, "the sample is learned better so")
 
-        def without(names: Sequence[str]) -> Plan:
+        def without(names: Sequence[str]) -> ProposedConfig:
             return replace(plan, guessed=plan.guessed | dict.fromkeys(names, undeclared))
 
         plain = self._try(without(doubtful)) if doubtful else trial

@@ -92,7 +92,10 @@ def guess_type(name: str, known: Values) -> Guess:
 
 
 def numbers_in_text(name: str, known: Values) -> Literal["plain", "formatted"] | None:
-    """Protobuf's JSON puts long integers in quotes, and many programs do so with decimals."""
+    """Tells whether a field's text holds numbers, and how they are written.
+
+    Protobuf's JSON puts long integers in quotes, and many programs do so with decimals.
+    """
     texts = [value for value in known if isinstance(value, str)]
     distinct = set(texts)
     if 2 * len(texts) <= len(known) or words(name)[-1] in _CODE_WORDS:
@@ -107,7 +110,9 @@ def numbers_in_text(name: str, known: Values) -> Literal["plain", "formatted"] |
 
 
 def holds_json(known: Values) -> bool:
-    return all(isinstance(it, str) and it.startswith('{"') and it.endswith("}") for it in known)
+    return all(
+        isinstance(value, str) and value.startswith('{"') and value.endswith("}") for value in known
+    )
 
 
 def _repeats_short_values(known: Values) -> bool:
@@ -132,7 +137,7 @@ def _unique_per_row(name: str, known: Values) -> bool:
 
 
 def _gives_label_away(values: Values, labels: Values) -> bool:
-    """Whether this field alone, or its being there at all, all but removes the errors."""
+    """Tells whether this field alone, or its being there at all, removes nearly all errors."""
     pairs = [pair for pair in zip(values, labels, strict=True) if pair[1] is not None]
     if len(pairs) < _ENOUGH:
         return False
@@ -151,7 +156,10 @@ def _gives_label_away(values: Values, labels: Values) -> bool:
 
 
 def _errors_by_value(pairs: list[tuple[Any, Any]], commonest: object) -> int:
-    """A value that occurs once predicts nothing, and the commonest label stands in."""
+    """Counts the errors of predicting the label from the value.
+
+    A value that occurs once predicts nothing, and the commonest label stands in.
+    """
     groups = defaultdict[Any, Counter[Any]](Counter)
     for (value, label), count in Counter(pairs).items():
         groups[value][label] = count

@@ -31,7 +31,7 @@ _ENOUGH_DATES = 10  # fewer may be in order by chance
 
 
 class Link(NamedTuple):
-    """The two fields that hold the same ids."""
+    """Names the two fields that hold the same ids."""
 
     in_events: str
     in_labels: str
@@ -43,7 +43,7 @@ def words(name: str) -> list[str]:
 
 
 def label_candidates(fields: Fields, max_classes: int) -> tuple[list[str], bool]:
-    """The likeliest fields, all equally so, and whether a name leaves no doubt."""
+    """Returns the fields that are likeliest to be the label, and whether a name leaves no doubt."""
     classes = {}
     for name, values in fields.items():
         known = present(values)
@@ -61,7 +61,10 @@ def label_candidates(fields: Fields, max_classes: int) -> tuple[list[str], bool]
     names, fewest = list(fields), min(few.values(), default=0)
 
     def signs(name: str) -> int:
-        """Labels usually have a telling name, few values, and the last place or the first."""
+        """Scores how much a field looks like the label.
+
+        Labels usually have a telling name, few values, and the last place or the first.
+        """
         first, last = words(name)[0], words(name)[-1]
         named = (last in _LABEL_HINTS or first == "is") - (last in _LABELLER_WORDS)
         placed = 2 if name == names[-1] else 1 if name == names[0] else 0
@@ -81,7 +84,7 @@ def likely_id(fields: Fields, labels: Values | None, *, is_change_feed: bool = F
     serial = [name for name in fit if words(name)[-1] in _SERIAL_WORDS or name.endswith("#")]
     # A primary key may have any name, and so may the field that leads a label to its event.
     codes = [name for name in fit if not any(" " in str(value) for value in fields[name])]
-    for name in (*named, *serial, *(it for it in codes if is_change_feed or it == "subject")):
+    for name in (*named, *serial, *(code for code in codes if is_change_feed or code == "subject")):
         least = 0.01 if is_change_feed and name in named else 0.2
         if labels and fit[name] >= least and _labels_follow(fields[name], labels):
             return name
@@ -101,7 +104,7 @@ def _may_be_ids(values: Values) -> bool:
 
 
 def _labels_follow(ids: Values, labels: Values) -> bool:
-    """Whether some values recur, and those come first without a label, and then with one."""
+    """Tells whether some values recur, first without a label and then with one."""
     labelled = defaultdict(list)
     for value, label in zip(ids, labels, strict=True):
         if value is not None:
@@ -112,7 +115,10 @@ def _labels_follow(ids: Values, labels: Values) -> bool:
 
 
 def shared_id(events: Fields, labels: Fields, names: tuple[str, str], share: float) -> Link | None:
-    """`names` are those of the two inputs. `events` has only this share of its log's records."""
+    """Finds the fields by which the labels name their events.
+
+    `names` are those of the two inputs. `events` has only this share of its log's records.
+    """
     ours, theirs = (words(name)[-1].removesuffix("s") for name in names)
     in_events, in_labels = _id_columns(events, 0.3), _id_columns(labels, 0.1)
     fits = {}
@@ -131,7 +137,7 @@ def shared_id(events: Fields, labels: Fields, names: tuple[str, str], share: flo
     if not fits:
         return None
     mine, other = max(fits, key=fits.__getitem__)
-    return Link(mine, other, [it for field, it in fits if field == mine and it != other])
+    return Link(mine, other, [rival for field, rival in fits if field == mine and rival != other])
 
 
 def _id_columns(fields: Fields, least: float) -> dict[str, set[str]]:
@@ -147,7 +153,10 @@ def _id_columns(fields: Fields, least: float) -> dict[str, set[str]]:
 
 
 def likely_time(fields: Fields, time_format: str | None, *, of_label: bool = False) -> str | None:
-    """A file of labels may also echo its events' times, so its own names go first."""
+    """Returns the field that is likeliest to be the time.
+
+    A file of labels may also echo its events' times, so its own names go first.
+    """
 
     def doubt(name: str) -> tuple[bool, bool]:
         return not _LABEL_TIME_WORDS.intersection(words(name)), words(name) != ["time"]
@@ -162,7 +171,7 @@ def likely_time(fields: Fields, time_format: str | None, *, of_label: bool = Fal
             return name
         unnamed.append(name)
     # In any language, the dates by which a log is sorted are its time.
-    return next((it for it in unnamed if _are_sorted_dates(fields[it], time_format)), None)
+    return next((field for field in unnamed if _are_sorted_dates(fields[field], time_format)), None)
 
 
 def holds_epochs(name: str, known: Values) -> bool:
@@ -176,7 +185,7 @@ def _are_sorted_dates(values: Values, time_format: str | None) -> bool:
         return False
     cells = list(map(str, values))
     try:
-        seconds = [it or 0 for it in map(Times(time_format, cells).epoch, cells)]
+        seconds = [epoch or 0 for epoch in map(Times(time_format, cells).epoch, cells)]
     except AmbiguousCell:
         return False
     return sorted(seconds) in (seconds, seconds[::-1])

@@ -41,7 +41,10 @@ def label_warnings(class_names: Collection[str]) -> Iterator[str]:
 
 
 def null_words(class_names: Collection[str]) -> list[str]:
-    """Among codes such as EU and SA, NA is North America."""
+    """Returns the class names that mean that there is no label.
+
+    Among codes such as EU and SA, NA is North America.
+    """
     found = [name for name in class_names if name.casefold() in _NULL_WORDS]
     others = set(class_names) - set(found)
     are_codes = len(others) > 1 and all(len(name) <= 5 and name.isupper() for name in others)

@@ -14,18 +14,23 @@ _MAX_INPUTS = 8  # more are the pieces of one log
 
 
 def survey_inputs(parts: Sequence[Part], settings: Settings) -> tuple[Survey, list[Survey]]:
-    """All the events as one, and each input of labels. Each has its id, label and time."""
+    """Surveys all the events as one, and each input of labels.
+
+    Each survey has its id, label and time.
+    """
     groups = defaultdict(list)
     for part in parts:
         groups[part.input].append(part)
     labels: list[Survey] = []
     if 1 < len(groups) <= _MAX_INPUTS:
         surveys = [Survey(group, settings) for group in groups.values()]
-        events = min(surveys, key=lambda it: _unlike_events(it, settings))
-        labels = [it for it in surveys if it is not events and _link(events, it, settings)]
+        events = min(surveys, key=lambda survey: _unlike_events(survey, settings))
+        labels = [
+            survey for survey in surveys if survey is not events and _link(events, survey, settings)
+        ]
     if not labels or len(labels) + 1 < len(groups):
         linked = {"id": events.schema["id"]} if labels else {}
-        rest = [part for part in parts if all(part.input != it.name for it in labels)]
+        rest = [part for part in parts if all(part.input != survey.name for survey in labels)]
         events = Survey(rest, settings)
         events.schema |= linked
     for survey in labels:
@@ -35,7 +40,10 @@ def survey_inputs(parts: Sequence[Part], settings: Settings) -> tuple[Survey, li
         survey.find_label()
     if not labels:
         events.find_label()
-    elif (own := events.named_label()) and own in ("label", *(it.schema["label"] for it in labels)):
+    elif (own := events.named_label()) and own in (
+        "label",
+        *(survey.schema["label"] for survey in labels),
+    ):
         events.schema["label"] = own
     else:
         events.schema.pop("label", None)
@@ -45,7 +53,10 @@ def survey_inputs(parts: Sequence[Part], settings: Settings) -> tuple[Survey, li
 
 
 def _unlike_events(survey: Survey, settings: Settings) -> tuple[bool, bool, int, int]:
-    """Events have fewer labels than the file that labels them, and more records and text."""
+    """Returns a sort key that puts the likeliest input of events first.
+
+    Events have fewer labels than the file that labels them, and more records and text.
+    """
     label, fields = survey.named_label(), survey.sample.fields
     labelled = label is not None and label != "category" and None not in fields[label][:100]
     text = sum(len(str(value)) for values in fields.values() for value in values[:100])

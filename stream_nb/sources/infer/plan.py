@@ -30,7 +30,7 @@ _NOTES = {
 
 
 @dataclass
-class Plan:
+class ProposedConfig:
     heading: list[str]
     sections: dict[str, Keys]  # such as "source" and "events", in the order of the text
     inputs: dict[str, Keys] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class Plan:
     notes: dict[str, list[str]] = field(default_factory=dict)
 
     def settings(self) -> Settings:
-        """As read back from the text, so that what is tried is what is written."""
+        """Reads the settings back from the text, so that what is tried is what is written."""
         return validate_settings(tomllib.loads(self.text()))
 
     def text(self) -> str:
@@ -57,7 +57,9 @@ class Plan:
                 table = self._table("", {"type": guess.type})
                 table["type"].comment(printable(guess.reason))
                 blocks.append(tomlkit.dumps({"features": {name: table}}))
-        if rest := [f"  {name}: {it.reason}" for name, it in self.guessed.items() if not it.type]:
+        if rest := [
+            f"  {name}: {guess.reason}" for name, guess in self.guessed.items() if not guess.type
+        ]:
             lines = (
                 "These are best left undeclared, and typed by their values.",
                 'If a number is really a code, give it type = "category".',

@@ -12,45 +12,55 @@ from stream_nb.settings.model import REST
 from stream_nb.sources.files.formats import TABLES
 from stream_nb.sources.infer.features import Guess, guess_feature, missing_markers
 from stream_nb.sources.infer.labels import null_words
-from stream_nb.sources.infer.plan import Keys, Plan
-from stream_nb.sources.infer.sample import Sample, Values, present
+from stream_nb.sources.infer.plan import Keys, ProposedConfig
+from stream_nb.sources.infer.sample import FieldSample, Values, present
 from stream_nb.sources.infer.survey import Survey
 
 _KEY_ORDER = ("role", "envelope", "label", "time", "time_unit", "id")
 _DEFAULTS = {"id": "id", "label": "label", "time": "time", "envelope": "none"}
 
 
-def propose(events: Survey, labellers: Sequence[Survey], settings: Settings) -> Plan:
+def propose(events: Survey, labellers: Sequence[Survey], settings: Settings) -> ProposedConfig:
     surveys = [events, *labellers]
     origin = ", ".join(part.source for survey in surveys for part in survey.parts[:3])
-    plan = Plan(
+    plan = ProposedConfig(
         [
             f"Drafted by `stream-nb init` from {events.sample.size:,} events of {origin}.",
             "Check the label and the types; every other setting has a default.",
         ],
         {"kafka": {}, "source": {}, "events": {}, "labels": {}},
-        {name: _given(it) for name, it in settings.inputs.items() if name != events.name},
-        {name: _given(it) for name, it in settings.features.items()},
+        {name: _given(section) for name, section in settings.inputs.items() if name != events.name},
+        {name: _given(feature) for name, feature in settings.features.items()},
     )
     sample = events.sample
     if events.schema.get("id") in sample.fields:
         sample = sample.by_id(events.schema["id"])
-    cells = {name: it for name, it in sample.features.items() if name != events.schema.get("label")}
+    cells = {
+        name: values
+        for name, values in sample.features.items()
+        if name != events.schema.get("label")
+    }
     missing = missing_markers(cells) if events.format in TABLES else []
     found = {"kafka": _topics(surveys), "source": _source(surveys, missing), "labels": {}}
     if events.is_change_feed and events.schema.get("id"):
         found["labels"] = {"same_id": "update"}
     for name, keys in found.items():
         given = _given(getattr(settings, name))
-        given = {key: it for key, it in given.items() if name != "kafka" or key == "input"}
+        given = {key: value for key, value in given.items() if name != "kafka" or key == "input"}
         plan.sections[name] = keys | given
         plan.notes |= {f"{name}.{key}": [] for key in given}
     plan.sections["events"] = _schema(events, "events", plan)
     for survey in labellers:
         # An input has the keys of [events] unless it says otherwise.
-        unset = {key: it for key, it in _DEFAULTS.items() if events.schema.get(key, it) != it}
+        unset = {
+            key: default
+            for key, default in _DEFAULTS.items()
+            if events.schema.get(key, default) != default
+        }
         own = _schema(survey, f"inputs.{survey.name}", plan)
-        plan.inputs[survey.name] = own | {key: it for key, it in unset.items() if key not in own}
+        plan.inputs[survey.name] = own | {
+            key: value for key, value in unset.items() if key not in own
+        }
         if "time_unit" in events.schema:
             plan.inputs[survey.name].setdefault("time_unit", "seconds")
     labels = _labels(events, sample, labellers)
@@ -69,15 +79,19 @@ def _topics(surveys: Sequence[Survey]) -> Keys:
 
 
 def _source(surveys: Sequence[Survey], missing: list[str]) -> Keys:
-    """[source] is for all files, so it gets only what all the tables agree on."""
+    """Returns the keys of [source] that all the tables agree on, since the section is for all
+    files.
+    """
     tables = [survey.found for survey in surveys if survey.format in TABLES] or [{}]
-    found = {key: it for key, it in tables[0].items() if all(it == t.get(key) for t in tables)}
+    found = {
+        key: value for key, value in tables[0].items() if all(value == t.get(key) for t in tables)
+    }
     if len(surveys) > 1:
         found.pop("order", None)  # events and labels are merged by time in any case
     return found | ({"missing": missing} if missing else {})
 
 
-def _schema(survey: Survey, section: str, plan: Plan) -> Keys:
+def _schema(survey: Survey, section: str, plan: ProposedConfig) -> Keys:
     keys = {key: survey.schema[key] for key in _KEY_ORDER if key in survey.schema} | survey.schema
     if "label" in keys:
         classes = Counter(_classes(survey.sample.fields[keys["label"]]))
@@ -107,11 +121,11 @@ def _schema(survey: Survey, section: str, plan: Plan) -> Keys:
 
 
 def _classes(labels: Values) -> list[str]:
-    return [spelled(it[0] if isinstance(it, tuple) else it) for it in present(labels)]
+    return [spelled(label[0] if isinstance(label, tuple) else label) for label in present(labels)]
 
 
-def _labels(events: Survey, sample: Sample, labellers: Sequence[Survey]) -> Values:
-    """For each row of the sample, from whichever input has one."""
+def _labels(events: Survey, sample: FieldSample, labellers: Sequence[Survey]) -> Values:
+    """Returns a label for each row of the sample, from whichever input has one."""
     labels = sample.fields.get(events.schema.get("label", ""), [None] * sample.size)
     for survey in labellers:
         ids, given = (survey.sample.fields[survey.schema[role]] for role in ("id", "label"))
@@ -122,7 +136,7 @@ def _labels(events: Survey, sample: Sample, labellers: Sequence[Survey]) -> Valu
 
 
 def _features(
-    events: Survey, sample: Sample, labels: Values, missing: list[str], settings: Settings
+    events: Survey, sample: FieldSample, labels: Values, missing: list[str], settings: Settings
 ) -> dict[str, Guess]:
     prefix, declared, free = "features." if sample.beside else "", settings.features, events.free
     guessed = {}

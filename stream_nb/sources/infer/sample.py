@@ -30,24 +30,24 @@ class Draw(NamedTuple):
     share: float  # of the records that were scanned
 
 
-class Sample(NamedTuple):
+class FieldSample(NamedTuple):
     size: int
     features: dict[str, Values]
     beside: dict[str, Values]  # what stands beside a `features` object
 
     @property
     def fields(self) -> dict[str, Values]:
-        """Where a label, an id or a time may be."""
+        """Returns the fields in which a label, an id or a time may be."""
         if not self.beside:
             return self.features
         return self.beside | {f"features.{name}": values for name, values in self.features.items()}
 
-    def by_id(self, field: str) -> "Sample":
-        """One row for each id, so that an event which comes again does not look like two."""
+    def by_id(self, field: str) -> "FieldSample":
+        """Merges the rows of each id, so that an event which comes again does not look like two."""
         places: dict[object, int] = {}
         rows = [
-            places.setdefault(object() if it is None else it, len(places))
-            for it in self.fields[field]
+            places.setdefault(object() if event_id is None else event_id, len(places))
+            for event_id in self.fields[field]
         ]
 
         def merged(values: Values) -> Values:
@@ -57,12 +57,15 @@ class Sample(NamedTuple):
                     latest[row] = value
             return latest
 
-        features, beside = ({k: merged(v) for k, v in it.items()} for it in self[1:])
-        return Sample(len(places), features, beside)
+        features, beside = ({k: merged(v) for k, v in columns.items()} for columns in self[1:])
+        return FieldSample(len(places), features, beside)
 
 
 def draw(batches: Iterable[RecordBatch], builder: EventBuilder) -> Draw:
-    """An even draw from the start of a log, in its order. An id is drawn with all its records."""
+    """Draws evenly from the start of a log, and keeps its order.
+
+    An id is drawn with all its records.
+    """
     order, kept, rejections = Shuffled(0), list[tuple[float, int, Record]](), list[Rejection]()
     seen = size = 0
     for records, unread in batches:
@@ -80,7 +83,7 @@ def draw(batches: Iterable[RecordBatch], builder: EventBuilder) -> Draw:
     return Draw([record for *_, record in kept], rejections, len(kept) / (seen or 1))
 
 
-def tabulate(records: Iterable[Record], builder: EventBuilder) -> Sample:
+def tabulate(records: Iterable[Record], builder: EventBuilder) -> FieldSample:
     rows: list[tuple[Body, Body]] = []
     for record in records:
         try:
@@ -98,7 +101,9 @@ def tabulate(records: Iterable[Record], builder: EventBuilder) -> Sample:
         size = max(_MAX_CELLS // min(width, _MAX_FIELDS), 1)
         kept = random.Random(0).sample(range(len(rows)), min(size, len(rows)))
         rows = [rows[index] for index in sorted(kept)]
-    return Sample(len(rows), _columns([row[0] for row in rows]), _columns([row[1] for row in rows]))
+    return FieldSample(
+        len(rows), _columns([row[0] for row in rows]), _columns([row[1] for row in rows])
+    )
 
 
 def present(values: Values) -> Values:
@@ -112,5 +117,5 @@ def _columns(rows: list[Body]) -> dict[str, Values]:
 
 def _hashable(value: object) -> object:
     if isinstance(value, list | dict):
-        return tuple(it if type(it) is int else str(it) for it in value) or None
+        return tuple(item if type(item) is int else str(item) for item in value) or None
     return None if value == "" else value

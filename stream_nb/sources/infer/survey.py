@@ -17,7 +17,7 @@ from stream_nb.sources.cells import AmbiguousCell
 from stream_nb.sources.files.formats import TABLES
 from stream_nb.sources.infer import keys
 from stream_nb.sources.infer.features import CHANGE_FIELDS, holds_json
-from stream_nb.sources.infer.sample import Sample, Values, draw, present, tabulate
+from stream_nb.sources.infer.sample import FieldSample, Values, draw, present, tabulate
 from stream_nb.sources.log import Log
 from stream_nb.sources.parts import Part
 from stream_nb.sources.times import Times
@@ -26,14 +26,19 @@ _DAYS_SINCE_1970 = range(10_000, 30_000)  # 1997 to 2052
 
 
 class Survey:
-    """`schema` starts as the keys that the user has set, and is filled in by the `find` methods."""
+    """Finds out what one input holds.
+
+    `schema` starts as the keys that the user has set, and is filled in by the `find` methods.
+    """
 
     def __init__(self, parts: Sequence[Part], settings: Settings) -> None:
         self.parts, self.name, self._settings = parts, parts[0].input, settings
         own = settings.inputs.get(self.name)
         self.given = settings.events.model_dump(exclude_unset=True, exclude_none=True)
         self.given |= own.model_dump(exclude_unset=True, exclude_none=True) if own else {}
-        self.schema: dict[str, Any] = {key: it for key, it in self.given.items() if key != "role"}
+        self.schema: dict[str, Any] = {
+            key: value for key, value in self.given.items() if key != "role"
+        }
         self.warnings: list[str] = []
 
         # Until a column is known to be the id or the time, it is read like any other.
@@ -46,7 +51,7 @@ class Survey:
             self.schema["envelope"] = envelope
         self.sample = self._tabulate()
         if not self.sample.size:
-            cause = "".join(f"; {it}" for it in self.draw.rejections[:1])
+            cause = "".join(f"; {rejection}" for rejection in self.draw.rejections[:1])
             names = ", ".join(part.source for part in parts[:3])
             raise InputError(printable(f"{names}: found no events{cause}"))
 
@@ -60,8 +65,8 @@ class Survey:
         }
         return settings.model_copy(update=update)
 
-    def _tabulate(self, **changes: str) -> Sample:
-        envelope = {key: it for key, it in self.schema.items() if key == "envelope"}
+    def _tabulate(self, **changes: str) -> FieldSample:
+        envelope = {key: value for key, value in self.schema.items() if key == "envelope"}
         builder = EventBuilder(self._with(self.given | envelope | changes))
         return tabulate(self.draw.records, builder)
 
@@ -75,7 +80,7 @@ class Survey:
 
     @property
     def free(self) -> dict[str, Values]:
-        """The fields that have no role yet."""
+        """Returns the fields that have no role yet."""
         taken = {self.schema.get(role) for role in ("id", "label", "time", "label_source")}
         return {name: values for name, values in self.sample.fields.items() if name not in taken}
 
@@ -89,7 +94,7 @@ class Survey:
         )
 
     def named_label(self) -> str | None:
-        """The label, if it was given or its name leaves no doubt."""
+        """Returns the label's field, if it was given or its name leaves no doubt."""
         if self.given.get("label") in self.sample.fields:
             return str(self.given["label"])
         candidates, sure = keys.label_candidates(self.free, self._settings.model.max_classes)
@@ -168,7 +173,7 @@ class Survey:
             if all(map(is_compact_date, known)):
                 self.schema.setdefault("time_unit", "yyyymmdd")
             elif any(to_epoch(value) is None for value in known[:100]):
-                example = quoted(str(next(it for it in known if to_epoch(it) is None)))
+                example = quoted(str(next(value for value in known if to_epoch(value) is None)))
                 self.warnings.append(
                     f"{quoted(name)} is not used as the time, as {example} is not ISO 8601"
                 )
@@ -188,7 +193,10 @@ class Survey:
         return True
 
     def _settle(self, role: str, name: str | None) -> None:
-        """A field that only has the role's name must be kept from playing it."""
+        """Gives a role to a field, or to none.
+
+        A field that only has the role's name must be kept from playing it.
+        """
         if name is not None:
             self.schema[role] = name
         elif any(field.casefold() == role for field in self.free):

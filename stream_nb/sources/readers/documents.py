@@ -13,7 +13,10 @@ _CURE = "mend it, or write one JSON object to a line"
 
 
 def read_documents(file: File, limit: int) -> Iterator[Record | None]:
-    """After a fault there is no telling where the next object starts, so reading stops there."""
+    """Reads JSON objects that are not laid out one to a line.
+
+    After a fault there is no telling where the next object starts, so reading stops there.
+    """
     decoder = json.JSONDecoder(parse_int=str)  # only the object's end is wanted
     text, line, open_arrays = "", 1, 0
     fault: json.JSONDecodeError | None = None

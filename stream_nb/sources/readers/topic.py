@@ -20,7 +20,10 @@ _BUFFERED_BYTES = 64 * 2**20
 
 
 class Topic:
-    """The bounds are fixed by the first reading, so that every reading gives the same records."""
+    """Reads a Kafka topic as a log.
+
+    The bounds are fixed by the first reading, so that every reading gives the same records.
+    """
 
     def __init__(self, name: str, reading: Reading) -> None:
         self._name = name

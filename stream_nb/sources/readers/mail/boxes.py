@@ -65,7 +65,10 @@ class MailReader:
             self._reading.warn(f"{name}: left out {count} that the mail program marked as deleted")
 
     def _member(self, file: File, path: PurePath) -> Iterator[Item]:
-        """Single messages may also start with "From ", so the name decides."""
+        """Reads a file of a folder or an archive, as an mbox or as one message.
+
+        Single messages may also start with "From ", so the name decides.
+        """
         name = plain_name(path.name)
         undelivered = path.parent.name == "tmp" and re.match(r"\d{9,}\.", name.name)  # in a Maildir
         if undelivered or _BOOKKEEPING.fullmatch(name.name) or not file.head:
@@ -155,7 +158,10 @@ def _whole(blocks: Iterable[bytes]) -> bytes | None:
 
 
 def _split(blocks: Iterable[bytes]) -> Iterator[bytes | None]:
-    """The messages of an mbox. The standard library's reader takes no pipe or compressed file."""
+    """Splits an mbox into messages.
+
+    The standard library's reader takes no pipe or compressed file.
+    """
     message: bytearray | None = bytearray()
     first, bare = True, 0  # `bare` is the length of the line before, if it may be a separator
     for lines in line_blocks(blocks, MAX_MESSAGE_BYTES):

@@ -25,7 +25,9 @@ def is_deleted(message: Message, file_name: str) -> bool:
 
 
 def gmail_class(message: Message, preferred: Collection[str]) -> str | None:
-    """Of a message's labels: Spam, a preferred one, the user's own, or else Gmail's folder."""
+    """Chooses one of a message's labels: Spam, a preferred one, the user's own, or else Gmail's
+    folder.
+    """
     if "X-Gmail-Labels" not in message:
         return None
     line = " ".join(header(message, "X-Gmail-Labels", "utf-8").split())
@@ -33,7 +35,11 @@ def gmail_class(message: Message, preferred: Collection[str]) -> str | None:
     ranked = [
         *(label for label in labels if label == "Spam"),
         *(label for label in labels if label in preferred),
-        *(it for it in labels if it not in _GMAIL_FOLDERS and not _GMAIL_STATES.fullmatch(it)),
+        *(
+            label
+            for label in labels
+            if label not in _GMAIL_FOLDERS and not _GMAIL_STATES.fullmatch(label)
+        ),
         *(folder for folder in _GMAIL_FOLDERS if folder in labels),
     ]
     return ranked[0] if ranked else "Archived"

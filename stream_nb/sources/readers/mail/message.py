@@ -32,7 +32,10 @@ _DOMAIN = re.compile(r"@([\w.-]+)")
 
 
 def read_message(message: Message, encoding: str) -> tuple[dict[str, object], str | None]:
-    """`encoding` is for text that names no charset, or one that does not exist."""
+    """Returns a message's features and its time.
+
+    `encoding` is for text that names no charset, or one that does not exist.
+    """
     content = _Content(encoding)
     body = content.shown(message).replace("\r\n", "\n")[:MAX_BODY_CHARACTERS]
     subject = " ".join(_FILTER_TAG.sub("", header(message, "Subject", encoding)).split())
@@ -64,11 +67,14 @@ class _Content:
         self.attachments: list[str] = []
 
     def shown(self, part: Any) -> str:
-        """What a mail program shows. Of alternatives, the plain one may be a stub."""
+        """Returns the text that a mail program shows.
+
+        Among alternatives, the plain one may be a stub.
+        """
         if part.is_multipart():
-            shown = [(it, text) for it in part.get_payload() if (text := self.shown(it))]
+            shown = [(child, text) for child in part.get_payload() if (text := self.shown(child))]
             if part.get_content_subtype() == "alternative":
-                shown = [it for it in shown if it[0].get_content_type() != "text/plain"][
+                shown = [pair for pair in shown if pair[0].get_content_type() != "text/plain"][
                     :1
                 ] or shown
             return "\n".join(text for _, text in shown)
@@ -95,7 +101,10 @@ def _text(content: bytes, charset: str | None, encoding: str) -> str:
 
 
 def _codec(charset: str) -> str:
-    """Mail programs read a charset's name as browsers do, which is often as a wider charset."""
+    """Returns the codec for a charset.
+
+    Mail programs read its name as browsers do, which is often as a wider charset.
+    """
     charset = charset.partition("*")[0]  # a header may add its language
     known = webencodings.lookup(charset)
     if known is None or known.name in ("replacement", "utf-16le"):
@@ -129,7 +138,10 @@ def _share_of_capitals(text: str) -> float | None:
 
 
 def _time(message: Message) -> str | None:
-    """The top Received header is the last server's, and the only one that a sender cannot forge."""
+    """Returns when the message was received.
+
+    The top Received header is the last server's, and the only one that a sender cannot forge.
+    """
     for stamp in (str(message.get("Received", "")).rpartition(";")[2], message.get("Date", "")):
         with suppress(ValueError, OverflowError, IndexError):
             time = parsedate_to_datetime(str(stamp)[:200])

@@ -27,7 +27,10 @@ Style = Mapping[str, Any]  # each property's first token
 
 
 class _Look(NamedTuple):
-    """An element's children can undo all of these but the first."""
+    """Holds the styles that may hide an element.
+
+    An element's children can undo all of these but the first.
+    """
 
     removed: bool = False
     invisible: bool = False
@@ -43,7 +46,10 @@ def visible_text(page: str) -> str:
 
 
 class _Reader:
-    """Is told of each tag by lxml, which also closes those that the page leaves open."""
+    """Collects the visible text.
+
+    lxml tells it of each tag, and closes those that the page leaves open.
+    """
 
     def __init__(self) -> None:
         self._looks = [_Look()]
@@ -98,7 +104,7 @@ class _Reader:
             self._pieces.append(" ")
 
     def _read_rules(self, sheet: str) -> None:
-        """Only rules for a class or an id, and none that depends on the screen."""
+        """Reads the rules for a class or an id, except those that depend on the screen."""
         for rule in tinycss2.parse_stylesheet(sheet):
             if rule.type == "qualified-rule":
                 style = _properties(rule.content)
@@ -117,10 +123,12 @@ def _properties(css: Any) -> Style:
     for declaration in tinycss2.parse_blocks_contents(css, True, True):
         if declaration.type == "declaration":
             name = declaration.lower_name
-            tokens = [it for it in declaration.value if it.type not in ("whitespace", "comment")]
+            tokens = [
+                token for token in declaration.value if token.type not in ("whitespace", "comment")
+            ]
             if name == "font":  # the size is the first length in it; a bare 400 is a weight
                 name = "font-size"
-                tokens = [it for it in tokens if it.type == "dimension" or _is_zero(it)]
+                tokens = [token for token in tokens if token.type == "dimension" or _is_zero(token)]
             if tokens:
                 style[name] = tokens[0]
     return style
@@ -131,7 +139,7 @@ def _styled(look: _Look, style: Style) -> _Look:
         return getattr(style.get(name), "lower_value", None)
 
     collapsed = any(
-        _is_zero(style.get(it)) for it in ("height", "max-height", "width", "max-width")
+        _is_zero(style.get(side)) for side in ("height", "max-height", "width", "max-width")
     )
     removed = word("display") == "none" or _is_zero(style.get("opacity"))
     return _Look(
@@ -147,7 +155,10 @@ def _is_zero(token: Any) -> bool:
 
 
 def _is_tiny(size: Any, inherited: bool) -> bool:
-    """Layouts often set a size of 0 around columns, and a real one inside them."""
+    """Tells whether a font is too small to read.
+
+    Layouts often set a size of 0 around columns, and a real one inside them.
+    """
     unit = "%" if size.type == "percentage" else getattr(size, "lower_unit", None)
     if unit in ("px", "pt"):
         return bool(size.value <= 1)

@@ -21,7 +21,10 @@ def column_keys(
     nested: Sequence[str] = (),
     hint: str = "",
 ) -> list[str]:
-    """Each column's key in the body. `nested` columns hold objects, where a path may lead."""
+    """Returns each column's key in the body.
+
+    `nested` columns hold objects, where a path may lead.
+    """
     events, features, section = reading.settings.events, reading.settings.features, reading.section
     members = [member for feature in features.values() for member in feature.fields]
     wanted = [*members, *features, *_roles(reading.settings)]
@@ -72,7 +75,9 @@ def _roles(settings: Settings) -> list[str]:
 
 
 def with_features_apart(body: dict[str, object], settings: Settings) -> dict[str, object]:
-    """A plain column called "features" would pass for the object of that name, so make one."""
+    """Moves the features into a `features` object, since a plain column of that name would pass for
+    one.
+    """
     roles = {role: body.pop(role) for role in _roles(settings) if role in body}
     return roles | {"features": body}
 
@@ -87,7 +92,10 @@ def declared_type(key: str, settings: Settings) -> str | None:
 
 
 def time_reader(sample: Sequence[tuple[int, str]], file: File, reading: Reading) -> Times:
-    """`sample` holds the first cells of the time column that are not empty, with their lines."""
+    """Returns the reader of the time column.
+
+    `sample` holds the first cells of the time column that are not empty, with their lines.
+    """
     source, column = reading.settings.source, quoted(reading.settings.events.time)
     cells = [cell for _, cell in sample]
     times = Times(source.time_format, cells)

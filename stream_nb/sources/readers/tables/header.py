@@ -21,7 +21,10 @@ class Header(NamedTuple):
 
 
 def find_header(rows: list[Row], first_filled: int, file: File, reading: Reading) -> Header:
-    """`rows` are not empty, and have stripped cells. `first_filled` is the first line with text."""
+    """Finds a table's header.
+
+    `rows` are not empty, and have stripped cells. `first_filled` is the first line with text.
+    """
     source = reading.settings.source
     if not rows:
         return Header([], 0, False, [])
@@ -68,7 +71,7 @@ def usual_width(rows: list[Row]) -> int:
 
 
 def _first_row(rows: list[Row], width: int, label: str) -> int:
-    """The header, or the first row of data where there is none."""
+    """Finds the header, or the first row of data if there is no header."""
     filled = [sum(map(bool, cells)) for _, cells in rows]
     usual = sorted(filled)[len(filled) // 2]
     top = [(index, rows[index][1]) for index in range(min(len(rows), _MAX_TITLE_ROWS))]
@@ -84,7 +87,7 @@ def _first_row(rows: list[Row], width: int, label: str) -> int:
 
 
 def _numeric_columns(cells: list[str], body: list[Row], source: SourceSettings) -> list[str]:
-    """The first row's cells that stand above columns of numbers."""
+    """Returns the cells of the first row that stand above columns of numbers."""
     gaps = {*NUMBER_GAPS, *source.missing, ""}
     heads = []
     for index, head in enumerate(cells):

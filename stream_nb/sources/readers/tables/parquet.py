@@ -27,7 +27,7 @@ _ROWS_AT_ONCE = 1024
 
 
 def _integer(value: object) -> object:
-    """One of over 64 bits is a code, and becomes text."""
+    """Turns an integer of over 64 bits into text, since it is a code."""
     return str(value) if (whole := plain_number(str(value))) is None else whole
 
 

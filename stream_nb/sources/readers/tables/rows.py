@@ -40,7 +40,9 @@ class Rows:
         ).dialect
 
     def after(self, skipped: int) -> Iterator[Row | Rejection | None]:
-        """Gives None whenever all that has arrived is used up."""
+        """Gives the rows after the skipped lines, and None whenever all that has arrived is used
+        up.
+        """
         separator, quoting = self._dialect.separator, self._dialect.quotes != "none"
         while self._lines or self._fill():
             line = self._lines.popleft()
@@ -84,7 +86,7 @@ class Rows:
         return Rejection(Record(line, self._file.name, number), "bad_event", _BROKEN_QUOTES)
 
     def _from(self, line: bytes, taken: list[bytes]) -> Iterator[str]:
-        """This line, and as many more as an open quote asks for."""
+        """Gives this line, and as many more as an open quote asks for."""
         size = len(line)
         yield self._text(line) + "\n"
         while size <= self._limit and (self._lines or self._fill()):

@@ -26,8 +26,8 @@ _SAMPLE_CELLS = 1000
 _TOTALS = frozenset({"Total", "TOTAL", "total", "Totals", "Grand Total", "Sum"})
 
 
-class Table:
-    """A workbook has no `separator`."""
+class RowConverter:
+    """Turns a table's rows into records. A workbook has no `separator`."""
 
     def __init__(self, header: Header, separator: str | None, file: File, reading: Reading) -> None:
         self._header, self._separator, self._file, self._reading = header, separator, file, reading
@@ -47,7 +47,10 @@ class Table:
         gaps = {"", *settings.source.missing}
         samples = {
             key: [
-                (line, row[it]) for line, row in header.sample for it in each if row[it] not in gaps
+                (line, row[place])
+                for line, row in header.sample
+                for place in each
+                if row[place] not in gaps
             ]
             for key, each in places.items()
         }
@@ -56,17 +59,22 @@ class Table:
             for key, sample in samples.items()
             if self._holds_numbers(key, texts := [cell for _, cell in sample[:_SAMPLE_CELLS]])
         }
-        self._marks = {key: cell_kinds.decimal_mark(it) for key, it in self._numeric.items()}
+        self._marks = {key: cell_kinds.decimal_mark(texts) for key, texts in self._numeric.items()}
         marks = set(self._marks.values()) - {None}
         self._usual_mark = marks.pop() if len(marks) == 1 else None
         size = _REMEMBERED_CELLS // len(samples)
-        memos = {key: Memo(self._converter(key, it), gaps, size) for key, it in samples.items()}
+        memos = {
+            key: Memo(self._converter(key, sample), gaps, size) for key, sample in samples.items()
+        }
         self._columns = [memos[key] for key in self._keys]
 
     def records(
         self, rows: Iterable[Row | Rejection | None]
     ) -> Iterator[Record | Rejection | None]:
-        """`rows` start with the header, if the file has one."""
+        """Gives a record or a rejection for each row.
+
+        `rows` start with the header, if the file has one.
+        """
         file, keys, columns = self._file, self._keys, self._columns
         width, label = len(keys), self._settings.events.label
         names, header_is_next = None, self._header.in_file
@@ -88,7 +96,7 @@ class Table:
             except AmbiguousCell as doubt:
                 raise file.error(str(doubt), self._line) from None
             for key, places in self._repeated.items():
-                body[key] = self._as_one(key, [columns[it][cells[it]] for it in places])
+                body[key] = self._as_one(key, [columns[place][cells[place]] for place in places])
             body.pop("", None)
             if cells[0] in _TOTALS and body.get(label) is None:
                 self._warn_once("", "read a row of totals as an event; delete it if it is none")
@@ -97,7 +105,10 @@ class Table:
             yield Record(b"", file.name, self._line, body=body)
 
     def _as_one(self, key: str, values: list[object]) -> object:
-        """Jira writes a list as columns of one name. A database's join repeats its key."""
+        """Merges the values of columns that share a name.
+
+        Jira writes a list as columns of one name. A database's join repeats its key.
+        """
         events = self._settings.events
         if key in self._numeric and declared_type(key, self._settings) is None:
             return values
@@ -107,7 +118,10 @@ class Table:
         return list(map(str, distinct)) or None
 
     def _misfit(self, cells: list[str]) -> Rejection | None:
-        """Separators at the end of a row or of the header mean nothing."""
+        """Returns a rejection if the row has too many or too few cells.
+
+        Separators at the end of a row or of the header mean nothing.
+        """
         width = len(self._keys)
         if not any(map(str.strip, cells[width:])) and not any(self._keys[len(cells) :]):
             return None

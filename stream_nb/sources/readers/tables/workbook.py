@@ -15,7 +15,7 @@ from stream_nb.records import Record, Rejection
 from stream_nb.sources.files.file import File
 from stream_nb.sources.readers.tables.header import find_header
 from stream_nb.sources.readers.tables.rows import Row
-from stream_nb.sources.readers.tables.table import Table
+from stream_nb.sources.readers.tables.table import RowConverter
 from stream_nb.sources.reading import Reading
 
 MAX_ROWS = 1_048_576  # Excel's own limit
@@ -41,7 +41,7 @@ def read_workbook(file: File, reading: Reading) -> Iterator[Record | Rejection |
         top = [(number, _padded(cells, width)) for number, cells in top]
         header = find_header(top, top[0][0], file, reading)
         _warn_of_merged_rows(sheet, header.skipped + header.in_file, file, reading)
-        table = Table(header, None, file, reading)
+        table = RowConverter(header, None, file, reading)
         yield from table.records(
             (number, _padded(cells, width))
             for number, cells in chain(top, rows)
@@ -51,8 +51,15 @@ def read_workbook(file: File, reading: Reading) -> Iterator[Record | Rejection |
 
 def _load(file: File, *, formulas: bool) -> Any:
     assert file.archive
-    held = [it for it in file.archive.infolist() if not it.filename.startswith("xl/worksheets/")]
-    if sum(it.file_size for it in held if it.filename.endswith(".xml")) > MAX_HELD_BYTES:
+    held = [
+        member
+        for member in file.archive.infolist()
+        if not member.filename.startswith("xl/worksheets/")
+    ]
+    if (
+        sum(member.file_size for member in held if member.filename.endswith(".xml"))
+        > MAX_HELD_BYTES
+    ):
         raise file.error(f"its texts take over {MAX_HELD_BYTES:,} bytes; save the sheet as CSV")
     with _faults_named(file):
         return openpyxl.load_workbook(
@@ -89,7 +96,10 @@ def _choose_sheet(book: Any, file: File, reading: Reading) -> Any:
     label = folded(reading.settings.events.label)
 
     def likelihood(title: str) -> tuple[bool, int]:
-        """A cover or a page of notes may come before the data, and may mention the label."""
+        """Scores how likely a sheet is to hold the data.
+
+        A cover or a page of notes may come before the data, and may mention the label.
+        """
         rows = [cells for _, cells in tops[title] if sum(map(bool, cells)) > 1]
         return any(label in map(folded, cells) for cells in rows[:-1]), len(rows)
 
@@ -104,9 +114,13 @@ def _choose_sheet(book: Any, file: File, reading: Reading) -> Any:
 
 
 def _rows(sheet: Any, file: File, decimal: str | None = None) -> Iterator[Row]:
-    """Those that are not empty, as a CSV file would hold them."""
+    """Gives the rows that are not empty, as a CSV file would hold them."""
     sheet.reset_dimensions()  # some programs write wrong ones
-    rows = (it for it in enumerate(sheet.iter_rows(), 1) if it[1] or it[0] > MAX_ROWS)
+    rows = (
+        numbered
+        for numbered in enumerate(sheet.iter_rows(), 1)
+        if numbered[1] or numbered[0] > MAX_ROWS
+    )
     while True:
         with _faults_named(file):
             some = [(n, _texts(row, decimal, file)) for n, row in islice(rows, _TOP_ROWS)]
@@ -147,7 +161,7 @@ def _text(cell: Any, decimal: str | None) -> str:
 
 
 def _unescaped(text: str) -> str:
-    """Excel writes a carriage return as _x000D_."""
+    """Undoes Excel's escapes, such as _x000D_ for a carriage return."""
     return text.replace("_x000D_\n", "\n").replace("_x000D_", "\n")
 
 
@@ -156,7 +170,10 @@ def _padded(cells: list[str], width: int) -> list[str]:
 
 
 def _check_formulas(title: str, top: list[Row], file: File) -> None:
-    """A script writes formulas without their results, and such cells would pass for empty."""
+    """Refuses formulas that have no saved result.
+
+    A script writes formulas without their results, and such cells would pass for empty.
+    """
     found = dict(top)
     if len({sum(map(bool, cells)) for _, cells in top}) == 1:
         return
@@ -181,7 +198,10 @@ def _check_formulas(title: str, top: list[Row], file: File) -> None:
 
 
 def _warn_of_merged_rows(sheet: Any, header_row: int, file: File, reading: Reading) -> None:
-    """A sheet lists its merged cells after its rows, where a streaming reader does not look."""
+    """Warns of cells that are merged across rows.
+
+    A sheet lists its merged cells after its rows, where a streaming reader does not look.
+    """
     with _faults_named(file), sheet._get_source() as content:
         end = b""
         while block := content.read(2**20):
