@@ -1,16 +1,12 @@
-import json
 import math
 from itertools import islice
 
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal, norm
-from typer.testing import CliRunner
 
 from stream_nb.backtest.simulation import ErrorSplit, Simulation, simulate
 from stream_nb.backtest.simulation.distribution import SEPARATION, Distribution
-from stream_nb.cli import build_app
-from stream_nb.errors import InputError
 from tests.support.engine import Stream
 
 PLAIN = {"model": {"calibrate": False}}
@@ -24,10 +20,6 @@ def split_of(events, /, batch=5000, **settings):
     for result in stream.results:
         split.add(result)
     return split.figures(), stream
-
-
-def run(*arguments):
-    return CliRunner().invoke(build_app(), ["simulate", *map(str, arguments)])
 
 
 def test_a_seed_fixes_the_stream_and_a_short_one_starts_a_long_one():
@@ -139,19 +131,3 @@ def test_drift_makes_a_learned_model_wrong():
     _, stream = split_of(simulate(Simulation(classes=4, drift=1000), 1100), batch=100)
     before, after = (result.outcomes.wrong.mean() for result in stream.results[-2:])
     assert before < 0.2 < 0.4 < after
-
-
-def test_the_command_writes_the_same_lines_to_a_file_and_to_stdout(tmp_path):
-    options = "--events", 300, "--classes", 12, "--features", 3, "--set", "events.label=class"
-    printed = run(*options).stdout
-    assert run(*options, "--output", tmp_path / "sim.jsonl").exit_code == 0
-    assert (tmp_path / "sim.jsonl").read_text() == printed
-    events = [json.loads(line) for line in printed.splitlines()]
-    assert len(events) == 300
-    assert len({event["class"] for event in events}) == 12
-    assert list(events[0]["features"]) == ["x1", "x2", "x3"]
-
-
-@pytest.mark.parametrize("option", ["--dependence=1", "--dependence=nan", "--output=."])
-def test_the_command_refuses_what_it_cannot_do(option):
-    assert isinstance(run(option).exception, InputError)

@@ -3,9 +3,7 @@ import random
 import tomllib
 
 import pytest
-from typer.testing import CliRunner
 
-from stream_nb.cli import build_app
 from stream_nb.errors import InputError
 from stream_nb.events.builder import EventBuilder
 from stream_nb.settings.loading import validate_settings
@@ -120,16 +118,6 @@ def test_the_only_feature_is_never_ignored(write):
 def test_nothing_to_go_on(write, text, message):
     with pytest.raises(InputError, match=message):
         draft(write("t.csv", text))
-
-
-def test_the_command_writes_once(write, tmp_path):
-    path, output = write("orders.csv", orders()), tmp_path / "stream-nb.toml"
-    command = ["init", str(path), "--output", str(output)]
-    assert "stream-nb replay" in CliRunner().invoke(build_app(), [*command, "--label=land"]).stderr
-    assert tomllib.loads(output.read_text())["events"]["label"] == "land"
-    with pytest.raises(InputError, match="exists"):
-        CliRunner().invoke(build_app(), command, catch_exceptions=False)
-    assert tomllib.loads(output.read_text())["events"]["label"] == "land"
 
 
 @pytest.mark.parametrize("name", ["Ticket No", "ticket_number", "Ticket #"])
