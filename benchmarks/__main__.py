@@ -1,54 +1,93 @@
 import argparse
-import os
-import platform
+import importlib
 import tempfile
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import group, live, memory, quality, replay, selective, start
+from benchmarks import cores
 from benchmarks.harness import Bench
 from tests.support.data import DATA
 
-SUITES = {
-    "quality": lambda bench: chain(quality.accuracy(bench), selective.targets(bench)),
-    "replay": replay.text,
-    "one-at-a-time": replay.one_at_a_time,
-    "bernoulli": replay.bernoulli,
-    "tables": replay.other_streams,
-    "throughput": live.throughput,
-    "latency": live.latency,
-    "following": live.following,
-    "routing": group.routing,
-    "challenger": group.challenger,
-    "api": group.api,
-    "backlog": group.backlog,
-    "snapshot": group.snapshot,
-    "start": start.start,
-    "remembered": memory.remembered,
-    "wide": memory.wide_events,
-    "classes": memory.many_classes,
-    "scaling": memory.scaling,
-    "tokens": memory.unique_tokens,
-    "soak": memory.soak,
+# Each suite's module and function. A module is imported only when one of its suites runs.
+SPEEDS = {
+    "late": "replay.late_labels",
+    "replay": "replay.text",
+    "one-at-a-time": "replay.one_at_a_time",
+    "bernoulli": "replay.bernoulli",
+    "tables": "replay.other_streams",
+    "throughput": "live.throughput",
+    "latency": "live.latency",
+    "challenger": "group.challenger",
 }
+SUITES = {
+    "quality": "quality.accuracy",
+    "few-labels": "selective.targets",
+    **SPEEDS,
+    "following": "internals.following",
+    "api": "group.api",
+    "backlog": "group.backlog",
+    "snapshot": "group.snapshot",
+    "start": "start.start",
+    "wide": "waiting.wide_events",
+    "classes": "memory.many_classes",
+    "scaling": "memory.scaling",
+    "tokens": "memory.unique_tokens",
+    "waiting": "waiting.many_waiting",
+    "soak": "memory.soak",
+}
+ONLY_BY_NAME = ("waiting", "soak")
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; default: all but soak")
+    default = f"all but {' and '.join(ONLY_BY_NAME)}"
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; default: {default}")
     parser.add_argument("--data", type=Path, default=DATA, help="a folder with streams/*.jsonl.gz")
     parser.add_argument("--runs", type=int, default=5, help="for each time's median and range")
+    parser.add_argument(
+        "--cores",
+        choices=("all", "one", "both"),
+        default="both",
+        help="measure speeds on all cores, pinned to one, or both in turn (the default)",
+    )
+    parser.add_argument(
+        "--scale",
+        type=float,
+        default=1.0,
+        help="multiplies the events of the speed suites, wide and waiting; 0.05 is a quick try",
+    )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suites: {', '.join(sorted(unknown))}")
     if not (options.data / "streams").is_dir():
         parser.error("--data must name a folder with the public streams; see docs/benchmarks.md")
-    print(f"Python {platform.python_version()} on {os.cpu_count()} {platform.machine()} cores")
-    for name in options.suites or [name for name in SUITES if name != "soak"]:
-        print(f"\n## {name}", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            for line in SUITES[name](Bench(options.data, Path(folder), options.runs)):
-                print(line, flush=True)
+    if options.runs < 1 or options.scale <= 0:
+        parser.error("--runs and --scale must be above 0")
+    if options.cores != "all" and not cores.CAN_PIN:
+        parser.error("this system cannot pin a process to a core; use --cores all")
+    return options
 
 
-main()
+def run_suite(name: str, bench: Bench) -> None:
+    module, function = SUITES[name].split(".")
+    suite = getattr(importlib.import_module(f"benchmarks.{module}"), function)
+    print(f"\n## {name}, {'pinned to one core' if bench.one_core else 'on all cores'}", flush=True)
+    with tempfile.TemporaryDirectory() as folder, cores.measured(bench.one_core):
+        for line in suite(replace(bench, folder=Path(folder))):
+            print(line, flush=True)
+
+
+def main() -> None:
+    options = parse_options()
+    pinnings = {"all": [False], "one": [True], "both": [False, True]}[options.cores]
+    print(cores.describe_machine())
+    if True in pinnings:
+        print(cores.describe_pinning())
+    print(f"Runs of each time: {options.runs}. Scale: {options.scale:g}.")
+    for name in options.suites or [name for name in SUITES if name not in ONLY_BY_NAME]:
+        for one_core in pinnings if name in SPEEDS else pinnings[:1]:
+            run_suite(name, Bench(options.data, Path(), options.runs, options.scale, one_core))
+
+
+if __name__ == "__main__":
+    main()

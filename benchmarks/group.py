@@ -1,4 +1,4 @@
-"""What routing by id, a second model, HTTP, a backlog and a snapshot cost a live group."""
+"""What a second model, HTTP, a backlog and a snapshot cost a live group."""
 
 import http.client
 import itertools
@@ -12,74 +12,43 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
-from benchmarks.harness import Bench, chunks, megabytes, ratios, spread
-from benchmarks.live import CLIENTS, delays, new_group, percentiles
+from benchmarks.harness import Bench, Keyed, megabytes, ratios, spread
+from benchmarks.live import RATE, delays, percentiles
+from benchmarks.rig import CLIENTS, BenchGroup, kafka
 from tests.support.cli import stream_nb
 from tests.support.kafka import LocalKafka
-from tests.support.workers import Group, WorkerProcess, eventually
+from tests.support.workers import WorkerProcess, eventually
 
-_EVENTS = 200_000
 _CHALLENGER = "models.next.model.half_life=100000"
 
 
-def routing(bench: Bench) -> Iterator[str]:
-    """Two workers, four partitions. Each label follows its event by 1,000, under the same key."""
-    with LocalKafka() as broker:
-        _fill(bench, broker, 4)
-        rate = partial(_records_a_second, bench, broker, 2)
-        by_key, by_id = bench.rounds(rate, partial(rate, "labels.routing=id"))
-    yield f"by key: {spread(by_key, 0)} records a second; by id: {ratios(by_id, by_key, 2)} of that"
-
-
 def challenger(bench: Bench) -> Iterator[str]:
-    """The same records, for one worker on one partition."""
-    with LocalKafka() as broker:
-        _fill(bench, broker, 1)
-        rate = partial(_records_a_second, bench, broker, 1)
+    """One worker on one partition drains SMS messages with late labels."""
+    count = bench.scaled(300_000)
+
+    def rate(*settings: str) -> float:
+        with BenchGroup(bench, broker, "confluent", "backlog") as group:
+            return group.events_a_second(group.start(*settings), count)
+
+    with kafka(bench) as broker:
+        with BenchGroup(bench, broker, "confluent", "backlog") as group:
+            group.load(bench.late_labels("sms", count))
         one, two = bench.rounds(rate, partial(rate, _CHALLENGER))
-    yield f"one model: {spread(one, 0)} records a second; two: {ratios(two, one, 2)} of that"
-
-
-def _late_labels(events: list[dict], delay: int) -> Iterator[dict]:
-    for number in range(len(events) + delay):
-        if number < len(events):
-            yield {"id": f"m{number}", "features": events[number]["features"]}
-        if number >= delay:
-            yield {"id": f"m{number - delay}", "label": events[number - delay]["label"]}
-
-
-def _fill(bench: Bench, broker: LocalKafka, partitions: int) -> None:
-    events = list(itertools.islice(itertools.cycle(bench.events("sms")), _EVENTS))
-    with new_group(bench, broker, "confluent", "backlog", partitions) as group:
-        for chunk in chunks(_late_labels(events, 1000), 20_000):
-            group.send(*chunk)
-
-
-def _records_a_second(bench: Bench, broker: LocalKafka, count: int, *settings: str) -> float:
-    """Until every label is learned, leaving out the first quarter and so the start-up."""
-    with new_group(bench, broker, "confluent", "backlog") as group:
-        worker, *_ = [group.start(*settings) for _ in range(count)]
-
-        def reach(labels: int) -> tuple[float, float]:
-            while (learned := worker.metric("learned_events") or 0) < labels:
-                time.sleep(0.1)
-            return time.perf_counter(), learned
-
-        (started, first), (ended, last) = reach(_EVENTS // 4), reach(_EVENTS)
-    return 2 * (last - first) / (ended - started)
+    yield f"one model: {spread(one, 0)} events a second; two: {ratios(two, one, 2)} of that"
 
 
 def api(bench: Bench) -> Iterator[str]:
-    with LocalKafka() as broker:
+    with kafka(bench) as broker:
         for client in CLIENTS:
             runs = [_request_delays(bench, broker, client) for _ in range(bench.runs)]
             yield f"{client}, 200 requests/s beside 1,000 events/s: {percentiles(runs)}"
 
 
 def _request_delays(bench: Bench, broker: LocalKafka, client: str) -> list[float]:
-    """From when a request was due, over ten seconds that follow three of warming up."""
-    lines, connections = list(bench.lines("sms", 13_000, labelled_every=2)), 8
-    with new_group(bench, broker, client) as group, ThreadPoolExecutor(connections) as pool:
+    """Times requests from when each was due, for ten seconds after three of warming up."""
+    records, connections = list(bench.late_labels("sms", 13 * RATE)), 8
+    bodies = [value for _, value in bench.unlabelled("sms", range(13 * 200))]
+    with BenchGroup(bench, broker, client) as group, ThreadPoolExecutor(connections) as pool:
         worker = group.start("api.port=0").wait_ready()
         (address,) = re.findall(r"predictions at http://(\S+)/predict", worker.log)
         started = time.perf_counter()
@@ -89,7 +58,7 @@ def _request_delays(bench: Bench, broker: LocalKafka, client: str) -> list[float
             with closing(http.client.HTTPConnection(address)) as connection:
                 for number in range(first, 13 * 200, connections):
                     time.sleep(max(started + number / 200 - time.perf_counter(), 0))
-                    connection.request("POST", "/predict", lines[2 * number])
+                    connection.request("POST", "/predict", bodies[number])
                     response = connection.getresponse()
                     assert response.status == 200, response.read()
                     response.read()
@@ -97,35 +66,37 @@ def _request_delays(bench: Bench, broker: LocalKafka, client: str) -> list[float
             return found
 
         asking = pool.map(ask, range(connections))
-        delays(group, worker, lines)
+        delays(group, worker, records)
         return list(itertools.chain.from_iterable(asking))
 
 
 def backlog(bench: Bench) -> Iterator[str]:
     """banking77 is sent at once to six partitions, with labels 500 events late."""
     events = bench.events("banking77")
-    records = list(_late_labels(events, 500))
-    log = bench.write("late.jsonl", (json.dumps(it).encode() for it in records))
+    records = list(bench.late_labels("banking77", len(events), 500))
+    log = bench.write("late.jsonl", (value for _, value in records))
     yield f"replay: {json.loads(stream_nb('replay', log, '--json').stdout)['accuracy']:.1%}"
 
     def accuracy(count: int) -> float:
-        with new_group(bench, broker, "confluent", partitions=6) as group:
+        with BenchGroup(bench, broker, "confluent", partitions=6) as group:
             workers = [group.start() for _ in range(count)]
             for worker in workers:
                 worker.wait_metric("assigned_partitions", 6 // count)
                 worker.wait_ready()
-            group.send(*records)
+            group.load(records)
             workers[0].wait_metric("learned_events", len(events))
             served = group.predictions()
-        return statistics.mean(it["label"] == events[int(it["id"][1:])]["label"] for it in served)
+        return statistics.mean(
+            answer["label"] == events[int(answer["id"][1:])]["label"] for answer in served
+        )
 
-    with LocalKafka() as broker:
+    with kafka(bench) as broker:
         found = bench.medians(*(partial(accuracy, count) for count in (1, 2, 3)))
-    yield from (f"{count} workers: {it:.1%}" for count, it in enumerate(found, 1))
+    yield from (f"{count} workers: {share:.1%}" for count, share in enumerate(found, 1))
 
 
 def snapshot(bench: Bench) -> Iterator[str]:
-    """256 classes and a full vocabulary of synthetic words, under 1,000 events a second."""
+    """A model of 256 classes and a full vocabulary is written under 1,000 events a second."""
     rng = random.Random(0)
 
     def event(number: int, words: int) -> dict:
@@ -134,28 +105,30 @@ def snapshot(bench: Bench) -> Iterator[str]:
 
     log = bench.write("wide.jsonl", (json.dumps(event(n, 100)).encode() for n in range(40_000)))
     stream_nb("replay", log, "--save-model", model := bench.folder / "wide.snb")
-    lines = [
-        json.dumps({"id": f"m{n}"} | (it if n % 2 else {"features": it["features"]})).encode()
-        for n, it in ((n, event(n, 10)) for n in range(30_000))
-    ]
+    records = []
+    for number in range(30_000):
+        body = {"id": f"m{number}"} | event(number, 10)
+        if number % 2 == 0:
+            del body["label"]
+        records.append((body["id"].encode(), json.dumps(body).encode()))
     settings = "predictions.top=3", "labels.max_bytes=50MB", "worker.snapshot_bytes=1MB"
-    with LocalKafka() as broker, new_group(bench, broker, "confluent") as group:
+    with kafka(bench) as broker, BenchGroup(bench, broker, "confluent") as group:
         first = group.start(*settings, flags=["--model", model]).wait_ready()
         first.stop()
         worker = group.start(*settings).wait_ready()
         steady, peak = _megabytes(worker)
         yield f"restored in {worker.metric('restore_duration_seconds'):.1f} s"
         yield f"{steady:,.0f} MB, with a peak of {peak / steady:.2f} times that on restoring"
-        yield from _while_snapshots_are_written(group, worker, lines)
+        yield from _while_snapshots_are_written(group, worker, records)
 
 
 def _while_snapshots_are_written(
-    group: Group, worker: WorkerProcess, lines: list[bytes]
+    group: BenchGroup, worker: WorkerProcess, records: list[Keyed]
 ) -> Iterator[str]:
     """Only the seconds in which the model's topic grew, and the one before, are counted."""
     place, growth = (group.kafka.model_topic, 0), set[int]()
     with ThreadPoolExecutor(1) as pool:
-        started, measuring = time.perf_counter(), pool.submit(delays, group, worker, lines)
+        started, measuring = time.perf_counter(), pool.submit(delays, group, worker, records)
         end = group.broker.end_offsets([place])[place]
         while not measuring.done():
             time.sleep(0.25)
@@ -163,14 +136,14 @@ def _while_snapshots_are_written(
             second = int(time.perf_counter() - started)
             growth |= {second - 1, second} if end > before else set()
     eventually(lambda: worker.metric("snapshots_total", kind="model"), 30, "no model was written")
-    during = [it for number, it in measuring.result().items() if number // 1000 in growth]
+    during = [delay for number, delay in measuring.result().items() if number // RATE in growth]
     steady, peak = _megabytes(worker)
     yield f"in the {len(growth)} seconds of the model's snapshots: {percentiles([during])}"
     yield f"then {steady:,.0f} MB, with a peak of {peak / steady:.2f} times that"
 
 
 def _megabytes(worker: WorkerProcess) -> tuple[float, float]:
-    """Now, and at the most so far."""
+    """Returns the worker's present size and its peak."""
     return megabytes(worker.process.pid, "VmRSS"), megabytes(worker.process.pid, "VmHWM")
 
 

@@ -12,13 +12,25 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
 from tests.support.cli import COMMAND
 
 Event = dict[str, Any]
+Keyed = tuple[bytes, bytes]  # a record's key and value
+T = TypeVar("T")
+
+LABEL_DELAY = 1000
+THRESHOLD, AUDIT_SHARE = 0.9, 0.05
+REVIEW_QUEUE = (
+    "decision.rule=threshold",
+    f'decision.thresholds={{"*" = {THRESHOLD}}}',
+    "decision.otherwise=review",
+    f"audit.share={AUDIT_SHARE}",
+    "audit.always=review",
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,11 @@ class Bench:
     data: Path
     folder: Path
     runs: int
+    scale: float = 1.0
+    one_core: bool = False
+
+    def scaled(self, count: int) -> int:
+        return max(round(count * self.scale), 1)
 
     def path(self, stream: str) -> Path:
         return self.data / "streams" / f"{stream}.jsonl.gz"
@@ -35,7 +52,7 @@ class Bench:
             return [json.loads(line) for line in lines]
 
     def lines(self, stream: str, count: int, *, labelled_every: int = 1) -> Iterator[bytes]:
-        """The stream over and over, with unique ids."""
+        """Repeats the stream, with unique ids and with labels inside the events."""
         tails = [
             json.dumps({"features": event["features"]} | label)[1:].encode()
             for event in self.events(stream)
@@ -45,6 +62,29 @@ class Bench:
             tail = tails[2 * number % len(tails) + bool((number + 1) % labelled_every)]
             yield b'{"id": "m%d", %s' % (number, tail)
 
+    def unlabelled(self, stream: str, numbers: Iterable[int]) -> Iterator[Keyed]:
+        """Gives these events of the repeated stream, keyed by id and without their labels."""
+        return self._records(stream, "features", numbers)
+
+    def labels(self, stream: str, numbers: Iterable[int]) -> Iterator[Keyed]:
+        """Gives the labels of these events, each as a record of its own."""
+        return self._records(stream, "label", numbers)
+
+    def late_labels(self, stream: str, count: int, delay: int = LABEL_DELAY) -> Iterator[Keyed]:
+        """Gives `count` events, and each one's label `delay` events after it."""
+        events, labels = self.unlabelled(stream, range(count)), self.labels(stream, range(count))
+        yield from itertools.islice(events, delay)
+        for event in events:
+            yield event
+            yield next(labels)
+        yield from labels
+
+    def _records(self, stream: str, part: str, numbers: Iterable[int]) -> Iterator[Keyed]:
+        tails = [json.dumps({part: event[part]})[1:].encode() for event in self.events(stream)]
+        for number in numbers:
+            key = b"m%d" % number
+            yield key, b'{"id": "%s", %s' % (key, tails[number % len(tails)])
+
     def write(self, name: str, lines: Iterable[bytes]) -> Path:
         path = self.folder / name
         with path.open("wb") as file:
@@ -52,7 +92,7 @@ class Bench:
         return path
 
     def rounds(self, *measures: Callable[[], float]) -> list[list[float]]:
-        """Each measure's results. They take turns, so that a slow spell hits all alike."""
+        """Returns each measure's results. They take turns, so that a slow spell hits all."""
         rounds = [[measure() for measure in measures] for _ in range(self.runs)]
         return [list(column) for column in zip(*rounds, strict=True)]
 
@@ -61,37 +101,37 @@ class Bench:
 
 
 def spread(values: Iterable[float], digits: int = 1) -> str:
-    """The median, and the range."""
+    """Formats the median and the range."""
     ordered = sorted(values)
     median, low, high = (
-        f"{it:,.{digits}f}" for it in (statistics.median(ordered), ordered[0], ordered[-1])
+        f"{value:,.{digits}f}" for value in (statistics.median(ordered), ordered[0], ordered[-1])
     )
     return f"{median} ({low} to {high})"
 
 
 def ratios(above: Iterable[float], below: Iterable[float], digits: int = 1) -> str:
-    """Of two measures' results, round by round."""
+    """Divides two measures' results round by round, and formats the quotients."""
     return spread((a / b for a, b in zip(above, below, strict=True)), digits)
 
 
 class Usage(NamedTuple):
     seconds: float
     peak_mb: float
+    output: bytes
 
 
 def run(*arguments: object, **environment: str) -> Usage:
-    """One whole `stream-nb` process, from start to exit."""
+    """Runs one whole `stream-nb` process, and measures it from start to exit."""
     started = time.perf_counter()
     command = [*COMMAND, *map(str, arguments)]
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, env=os.environ | environment
-    ) as child:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment) as child:
         # Sampled, because the kernel's figure for a child is never below its parent's size.
         sizes = [0]
         threading.Thread(target=_sample, args=(child.pid, sizes), daemon=True).start()
+        output, _ = child.communicate()
     if child.returncode:
         raise subprocess.CalledProcessError(child.returncode, command)
-    return Usage(time.perf_counter() - started, max(sizes) / 1e6)
+    return Usage(time.perf_counter() - started, max(sizes) / 1e6, output)
 
 
 def _sample(pid: int, sizes: list[int]) -> None:
@@ -103,9 +143,9 @@ def _sample(pid: int, sizes: list[int]) -> None:
 
 
 def megabytes(pid: int, name: str) -> float:
-    """VmRSS or VmHWM, as Linux gives it."""
+    """Reads a process's present size (VmRSS) or its peak (VmHWM) from Linux."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(it.split()[1]) * 1024 / 1e6 for it in lines if it.startswith(name))
+    return next(int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith(name))
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -114,7 +154,7 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def chunks(items: Iterable[bytes], size: int) -> Iterator[list[bytes]]:
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while chunk := list(itertools.islice(iterator, size)):
         yield chunk

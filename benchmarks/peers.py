@@ -2,12 +2,13 @@
 
 import json
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from river import feature_extraction, naive_bayes
 
-from benchmarks.harness import Event
+from benchmarks.harness import AUDIT_SHARE, THRESHOLD, Event
 
 
 class RiverText:
@@ -19,6 +20,31 @@ class RiverText:
 
     def learn(self, features: Event, label: str) -> None:
         self._model.learn_one(features["text"], label)
+
+
+class RiverJoin:
+    """Does a worker's job with River: answers events under a review queue, and joins labels."""
+
+    def __init__(self) -> None:
+        self._model = RiverText()
+        self._waiting: dict[str, Event] = {}
+        self.learned = 0
+
+    def take(self, record: bytes) -> bytes | None:
+        """Returns an event's prediction as JSON, and None for a label."""
+        body = json.loads(record)
+        if "features" not in body:
+            if (features := self._waiting.pop(body["id"], None)) is not None:
+                self._model.learn(features, body["label"])
+                self.learned += 1
+            return None
+        self._waiting[body["id"]] = body["features"]
+        probabilities = self._model.predict(body["features"])
+        label = max(probabilities, key=probabilities.__getitem__, default=None)
+        action = label if probabilities.get(label, 0) >= THRESHOLD else "review"
+        audit = action == "review" or zlib.crc32(body["id"].encode()) < AUDIT_SHARE * 2**32
+        prediction = {"id": body["id"], "label": label, "probabilities": probabilities}
+        return json.dumps(prediction | {"action": action, "audit": audit}).encode()
 
 
 class RiverTable:
@@ -44,8 +70,12 @@ class RiverTable:
 
     @staticmethod
     def _split(features: Event) -> tuple[Event, Event]:
-        numbers = {name: it for name, it in features.items() if isinstance(it, int | float)}
-        return numbers, {f"{name}={it}": 1 for name, it in features.items() if isinstance(it, str)}
+        numbers = {
+            name: value for name, value in features.items() if isinstance(value, int | float)
+        }
+        return numbers, {
+            f"{name}={value}": 1 for name, value in features.items() if isinstance(value, str)
+        }
 
 
 def river_for(event: Event) -> RiverText | RiverTable:
@@ -74,7 +104,7 @@ def wabbit_features(features: Event) -> str:
 
 
 def wabbit_loop(events: list[Event]) -> Iterator[dict[str, float]]:
-    """With default settings. Unlike the others, it must be told the classes in advance."""
+    """Uses default settings. Unlike the others, it must be told the classes in advance."""
     from vowpalwabbit import Workspace
 
     classes = sorted({event["label"] for event in events})

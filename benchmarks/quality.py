@@ -16,8 +16,8 @@ def accuracy(bench: Bench) -> Iterator[str]:
     yield "|---|---:|---:|---:|---:|---:|"
     for stream in STREAMS:
         events = bench.events(stream)
-        river = river_loop(river_for(events[0]), (json.dumps(it).encode() for it in events))
-        peers = " | ".join(_figures(events, it) for it in (river, wabbit_loop(events)))
+        river = river_loop(river_for(events[0]), (json.dumps(event).encode() for event in events))
+        peers = " | ".join(_figures(events, answers) for answers in (river, wabbit_loop(events)))
         yield f"| {stream} | {len(events):,} | {_ours(bench, stream)} | {peers} |"
     forgetting = _ours(bench, "electricity", "--set", "model.half_life=100")
     yield f"| electricity, half-life 100 | | {forgetting} | | |"
