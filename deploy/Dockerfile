@@ -16,9 +16,14 @@ RUN NUMBA_CACHE_DIR=/opt/stream-nb/kernels python /src/image/compile_kernels.py 
 
 FROM base
 COPY --from=build /opt/stream-nb /opt/stream-nb
-# /tmp is the only folder that is written to.
+# A new Docker volume takes its owner from this folder.
+RUN install -d -o 10001 -g 10001 -m 700 /var/lib/stream-nb
+VOLUME /var/lib/stream-nb
+# Only /tmp and the volume are written to. The cache is one level down, in a folder that the worker
+# makes and so can keep private, because the top of a Kubernetes volume belongs to root.
 ENV HOME=/tmp \
-    NUMBA_CACHE_DIR=/tmp/kernels
+    NUMBA_CACHE_DIR=/tmp/kernels \
+    STREAM_NB_WORKER__DIRECTORY=/var/lib/stream-nb/cache
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
 EXPOSE 9464

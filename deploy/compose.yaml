@@ -54,6 +54,8 @@ services:
     <<: *stream-nb
     deploy:
       replicas: 2
+    # Only a cache of the state in Kafka, which workers can share.
+    volumes: ["cache:/var/lib/stream-nb"]
     depends_on:
       kafka: {condition: service_healthy, restart: true}
     restart: on-failure:3
@@ -66,7 +68,8 @@ services:
         - import urllib.request; urllib.request.urlopen("http://127.0.0.1:9464/readyz")
       interval: 5s
       timeout: 5s
-      start_period: 60s
+      # A restore without the cache can take minutes.
+      start_period: 10m
 
   # Labels come 200 events late, and the distribution changes every five minutes.
   feed:
@@ -96,3 +99,6 @@ services:
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
     ports: ["127.0.0.1:3000:3000"]
     depends_on: [prometheus]
+
+volumes:
+  cache:

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import sys
+from itertools import chain
 from typing import get_args
 
 from numba.core.dispatcher import Dispatcher
@@ -22,8 +23,8 @@ def every_kind_of_field():
 
 def unused_kernels():
     packages = stream_nb.model, stream_nb.engine
-    modules = [it for p in packages for it in pkgutil.walk_packages(p.__path__, f"{p.__name__}.")]
-    for found in modules:
+    walks = (pkgutil.walk_packages(top.__path__, f"{top.__name__}.") for top in packages)
+    for found in chain.from_iterable(walks):
         for name, value in vars(importlib.import_module(found.name)).items():
             # Only a function that Python calls has a cache of its own.
             if isinstance(value, Dispatcher) and value.stats.cache_path and not value.signatures:

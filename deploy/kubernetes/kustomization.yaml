@@ -3,7 +3,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
 resources:
-  - deployment.yaml
+  - stateful-set.yaml
+  - service.yaml
   - disruption-budget.yaml
 
 # The name gets a hash of the content, so a changed config rolls the workers.

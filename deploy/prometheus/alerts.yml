@@ -64,6 +64,30 @@ groups:
           summary: "Worker {{ $labels.instance }} lacks what the others learned lately."
           runbook: docs/runbook.md#streamnbmodelstale
 
+      # The second half warns a day ahead when the disk fills fast.
+      - alert: StreamNBDiskFilling
+        expr: |
+          job:stream_nb_disk_used:max_ratio > 0.7
+          or job:stream_nb_disk_used:max_ratio > 0.3
+          and predict_linear(job:stream_nb_disk_used:max_ratio[6h], 24 * 3600) > 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} has used {{ $value | humanizePercentage }} of its room for remembered events."
+          runbook: docs/runbook.md#streamnbdiskfilling
+
+      # Damage is mostly found at the start, before the first scrape, which increase() would miss.
+      - alert: StreamNBDiskFaults
+        expr: |
+          increase(stream_nb_disk_faults_total[30m]) > 0
+          or (stream_nb_disk_faults_total > 0 unless last_over_time(stream_nb_disk_faults_total[1h] offset 30m))
+        labels:
+          severity: warning
+        annotations:
+          summary: "Worker {{ $labels.instance }} found its local files damaged, or could not write them."
+          runbook: docs/runbook.md#streamnbdiskfaults
+
   - name: stream-nb-input
     rules:
       - alert: StreamNBDeadLetters
@@ -140,13 +164,23 @@ groups:
             edit of the old one, set labels.same_id = "update"
             {{- else if eq $labels.cause "events_pushed_out" -}}
             events were forgotten for want of room, before their labels came; raise
-            labels.max_bytes
+            labels.max_disk_bytes
             {{- else if eq $labels.cause "labels_pushed_out" -}}
             labels that were waiting for their events were forgotten for want of room, and no
             event was pushed out for them; check that their ids match the events', or raise
-            labels.max_bytes
+            labels.max_disk_bytes
             {{- end -}}
           runbook: docs/runbook.md#streamnbjoinmisses
+
+      # A few wrong times do no harm, so this waits until they keep coming.
+      - alert: StreamNBWrongClock
+        expr: sum by (job) (increase(stream_nb_doubted_times_total[10m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} keeps getting events whose times it does not believe."
+          runbook: docs/runbook.md#streamnbwrongclock
 
       # A source without a past counts as one that never corrects, unless the whole group is new.
       - alert: StreamNBCorrectionsBurst
@@ -273,9 +307,10 @@ groups:
           summary: "The error rate of {{ $labels.job }} has risen within the last hour."
           runbook: docs/runbook.md#streamnbdrift
 
-      # An overlong text is cut short and still classified, which is no reason to call anyone.
+      # Two caps lose nothing worth a call: an overlong text is cut short and still classified, and
+      # events that do not fit in memory go to disk.
       - alert: StreamNBCapReached
-        expr: sum by (job, part) (increase(stream_nb_cap_hits_total{part!="tokens"}[1h])) > 0
+        expr: sum by (job, part) (increase(stream_nb_cap_hits_total{part!~"tokens|remembered_bytes"}[1h])) > 0
         labels:
           severity: warning
         annotations:

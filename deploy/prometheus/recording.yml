@@ -115,6 +115,11 @@ groups:
     rules:
       - record: job:stream_nb_workers:count
         expr: count by (job) (stream_nb_ready)
+      - record: job:stream_nb_disk_used:max_ratio
+        expr: |
+          max by (job) (
+            stream_nb_state_size{part="disk_bytes"} / (stream_nb_state_cap{part="disk_bytes"} > 0)
+          )
       - record: job:stream_nb_lag_records:sum
         expr: sum by (job) (stream_nb_lag_records)
       - record: job:stream_nb_waiting_labels:sum

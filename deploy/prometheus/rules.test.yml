@@ -424,6 +424,140 @@ tests:
         eval_time: 70m
         exp_alerts: []
 
+  - name: StreamNBDiskFilling fires when one worker is three quarters full
+    interval: 1m
+    input_series:
+      - series: stream_nb_state_size{job="g", instance="a", part="disk_bytes"}
+        values: 750x120
+      - series: stream_nb_state_cap{job="g", instance="a", part="disk_bytes"}
+        values: 1000x120
+      - series: stream_nb_state_size{job="g", instance="b", part="disk_bytes"}
+        values: 100x120
+      - series: stream_nb_state_cap{job="g", instance="b", part="disk_bytes"}
+        values: 1000x120
+    alert_rule_test:
+      - alertname: StreamNBDiskFilling
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: g, severity: warning}
+            exp_annotations:
+              summary: g has used 75% of its room for remembered events.
+              runbook: docs/runbook.md#streamnbdiskfilling
+
+  - name: StreamNBDiskFilling fires earlier when the rest would go within a day
+    interval: 1m
+    input_series:
+      - series: stream_nb_state_size{job="g", instance="a", part="disk_bytes"}
+        values: 280+1x120
+      - series: stream_nb_state_cap{job="g", instance="a", part="disk_bytes"}
+        values: 1000x120
+    alert_rule_test:
+      - alertname: StreamNBDiskFilling
+        eval_time: 120m
+        exp_alerts:
+          - exp_labels: {job: g, severity: warning}
+            exp_annotations:
+              summary: g has used 40% of its room for remembered events.
+              runbook: docs/runbook.md#streamnbdiskfilling
+
+  - name: StreamNBDiskFilling is quiet for a steady half, for full memory and for a worker without partitions
+    interval: 1m
+    input_series:
+      - series: stream_nb_state_size{job="g", instance="a", part="disk_bytes"}
+        values: 500x120
+      - series: stream_nb_state_cap{job="g", instance="a", part="disk_bytes"}
+        values: 1000x120
+      - series: stream_nb_state_size{job="g", instance="a", part="remembered_bytes"}
+        values: 1000x120
+      - series: stream_nb_state_cap{job="g", instance="a", part="remembered_bytes"}
+        values: 1000x120
+      - series: stream_nb_state_size{job="g", instance="b", part="disk_bytes"}
+        values: 5x120
+      - series: stream_nb_state_cap{job="g", instance="b", part="disk_bytes"}
+        values: 0x120
+    alert_rule_test:
+      - alertname: StreamNBDiskFilling
+        eval_time: 120m
+        exp_alerts: []
+
+  - name: StreamNBDiskFaults fires on a new fault
+    interval: 1m
+    input_series:
+      - series: stream_nb_disk_faults_total{job="g", instance="a"}
+        values: 0x50 1x10
+    alert_rule_test:
+      - alertname: StreamNBDiskFaults
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {job: g, instance: a, severity: warning}
+            exp_annotations:
+              summary: Worker a found its local files damaged, or could not write them.
+              runbook: docs/runbook.md#streamnbdiskfaults
+
+  - name: StreamNBDiskFaults fires on a fault from before the first scrape
+    interval: 1m
+    input_series:
+      - series: stream_nb_disk_faults_total{job="g", instance="a"}
+        values: _x50 1x10
+    alert_rule_test:
+      - alertname: StreamNBDiskFaults
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {job: g, instance: a, severity: warning}
+            exp_annotations:
+              summary: Worker a found its local files damaged, or could not write them.
+              runbook: docs/runbook.md#streamnbdiskfaults
+
+  - name: StreamNBDiskFaults is quiet for an old fault, and for none
+    interval: 1m
+    input_series:
+      - series: stream_nb_disk_faults_total{job="g", instance="a"}
+        values: 1x60
+      - series: stream_nb_disk_faults_total{job="g", instance="b"}
+        values: _x50 0x10
+    alert_rule_test:
+      - alertname: StreamNBDiskFaults
+        eval_time: 55m
+        exp_alerts: []
+
+  - name: StreamNBWrongClock fires while wrong times keep coming
+    interval: 1m
+    input_series:
+      - series: stream_nb_doubted_times_total{job="g", instance="a"}
+        values: 0+3x30
+    alert_rule_test:
+      - alertname: StreamNBWrongClock
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: g, severity: warning}
+            exp_annotations:
+              summary: g keeps getting events whose times it does not believe.
+              runbook: docs/runbook.md#streamnbwrongclock
+
+  - name: StreamNBWrongClock is quiet after one burst
+    interval: 1m
+    input_series:
+      - series: stream_nb_doubted_times_total{job="g", instance="a"}
+        values: 0x3 20x30
+    alert_rule_test:
+      - alertname: StreamNBWrongClock
+        eval_time: 20m
+        exp_alerts: []
+
+  - name: StreamNBCapReached fires when remembered events are dropped
+    interval: 1m
+    input_series:
+      - series: stream_nb_cap_hits_total{job="g", instance="a", part="disk_bytes"}
+        values: 0x5 900x5
+    alert_rule_test:
+      - alertname: StreamNBCapReached
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: g, part: disk_bytes, severity: warning}
+            exp_annotations:
+              summary: g has reached its cap on disk_bytes.
+              runbook: docs/runbook.md#streamnbcapreached
+
   - name: StreamNBCapReached fires on pruning
     interval: 1m
     input_series:
@@ -438,9 +572,11 @@ tests:
               summary: g has reached its cap on vocabulary.
               runbook: docs/runbook.md#streamnbcapreached
 
-  - name: StreamNBCapReached is quiet for texts cut short
+  - name: StreamNBCapReached is quiet for texts cut short and for full memory
     interval: 1m
     input_series:
+      - series: stream_nb_cap_hits_total{job="g", instance="a", part="remembered_bytes"}
+        values: 0+1000x10
       - series: stream_nb_cap_hits_total{job="g", instance="a", part="tokens"}
         values: 0+1x10
       - series: stream_nb_cap_hits_total{job="g", instance="a", part="vocabulary"}
@@ -555,7 +691,7 @@ tests:
               summary: 'Labels of g miss their events: events_pushed_out.'
               description: >-
                 events were forgotten for want of room, before their labels came; raise
-                labels.max_bytes
+                labels.max_disk_bytes
               runbook: docs/runbook.md#streamnbjoinmisses
           - exp_labels: {job: g, cause: labels_pushed_out, severity: warning}
             exp_annotations:
@@ -563,7 +699,7 @@ tests:
               description: >-
                 labels that were waiting for their events were forgotten for want of room, and no
                 event was pushed out for them; check that their ids match the events', or raise
-                labels.max_bytes
+                labels.max_disk_bytes
               runbook: docs/runbook.md#streamnbjoinmisses
 
   - name: StreamNBJoinMisses is quiet for an id that is reused now and then

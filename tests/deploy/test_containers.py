@@ -3,9 +3,11 @@
 import json
 import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
+from pydantic import ByteSize, TypeAdapter
 
 from stream_nb.settings.loading import load_settings, validate_settings
 from tests.deploy.files import DEPLOY, ROOT, run
@@ -25,6 +27,14 @@ def manifests(tool):
     return {manifest["kind"]: manifest for manifest in built}
 
 
+@pytest.fixture(scope="module")
+def image(instructions):
+    """Gives the last stage's user, volume and variables."""
+    last = {instruction.cmd: instruction.value for instruction in instructions}
+    variables = dict(zip(last["ENV"][::2], last["ENV"][1::2], strict=True))
+    return {"USER": last["USER"][0], "VOLUME": last["VOLUME"][0], "ENV": variables}
+
+
 def test_the_image_runs_as_a_plain_user(instructions):
     last = {instruction.cmd: instruction for instruction in instructions}
     assert int(last["USER"].value[0].partition(":")[0]) >= 1000
@@ -34,7 +44,7 @@ def test_the_image_runs_as_a_plain_user(instructions):
 
 
 def test_the_build_context_holds_what_the_image_copies(instructions):
-    copies = [it for it in instructions if it.cmd == "COPY" and not it.flags]
+    copies = [step for step in instructions if step.cmd == "COPY" and not step.flags]
     sources = {source for copy in copies for source in copy.value[:-1]}
     patterns = (ROOT / ".dockerignore").read_text().splitlines()
     assert sources == {pattern[1:] for pattern in patterns if pattern.startswith("!")}
@@ -49,13 +59,30 @@ def test_compose_publishes_on_loopback_only(services):
 
 def test_compose_mounts_only_what_exists(services):
     mounts = [mount for service in services.values() for mount in service.get("volumes", ())]
-    assert mounts
-    assert all((DEPLOY / mount["source"]).is_dir() and mount["read_only"] for mount in mounts)
+    folders = [mount for mount in mounts if mount["type"] == "bind"]
+    assert folders
+    assert all((DEPLOY / mount["source"]).is_dir() and mount["read_only"] for mount in folders)
+
+
+def test_the_image_keeps_its_cache_on_a_volume_of_its_user(instructions, image):
+    settings = load_settings(environ=image["ENV"])
+    assert Path(settings.worker.directory).parent == Path(image["VOLUME"])
+    user, group = image["USER"].split(":")
+    commands = [instruction.value[0] for instruction in instructions if instruction.cmd == "RUN"]
+    assert f"install -d -o {user} -g {group} -m 700 {image['VOLUME']}" in commands
+
+
+def test_compose_gives_the_workers_a_named_volume(services, image):
+    (mount,) = services["worker"]["volumes"]
+    assert (mount["type"], mount["source"], mount["target"]) == ("volume", "cache", image["VOLUME"])
+    assert not mount.get("read_only")
 
 
 def test_the_lone_broker_of_compose_never_restarts_on_old_data(services):
     kafka = services["kafka"]
-    assert kafka["environment"]["KAFKA_LOG_DIRS"] in [it.partition(":")[0] for it in kafka["tmpfs"]]
+    assert kafka["environment"]["KAFKA_LOG_DIRS"] in [
+        mount.partition(":")[0] for mount in kafka["tmpfs"]
+    ]
     assert services["worker"]["depends_on"]["kafka"]["restart"]
 
 
@@ -73,13 +100,13 @@ def test_the_services_of_compose_find_each_other(services):
 
 def test_the_manifests_meet_the_schemas_of_kubernetes(manifests, library):
     validate = library("kubernetes_validate").validate
-    assert set(manifests) == {"ConfigMap", "Deployment", "PodDisruptionBudget"}
+    assert set(manifests) == {"ConfigMap", "StatefulSet", "Service", "PodDisruptionBudget"}
     for manifest in manifests.values():
         validate(manifest, KUBERNETES_VERSION, strict=True)
 
 
 def test_the_pod_fits_its_config(manifests):
-    pod = manifests["Deployment"]["spec"]["template"]["spec"]
+    pod = manifests["StatefulSet"]["spec"]["template"]["spec"]
     (worker,) = pod["containers"]
     ((file, text),) = manifests["ConfigMap"]["data"].items()
     settings = validate_settings(tomllib.loads(text))
@@ -92,16 +119,51 @@ def test_the_pod_fits_its_config(manifests):
     assert mounts["tmp"] == "/tmp"
 
 
-def test_the_optional_components_fit_the_deployment(tool, manifests, tmp_path):
+def test_each_pod_can_write_to_a_volume_that_holds_the_whole_cap(manifests, image):
+    workers = manifests["StatefulSet"]["spec"]
+    pod, (claim,) = workers["template"]["spec"], workers["volumeClaimTemplates"]
+    mount = {"name": claim["metadata"]["name"], "mountPath": image["VOLUME"]}
+    assert mount in pod["containers"][0]["volumeMounts"]
+    assert pod["securityContext"]["runAsNonRoot"]
+    assert pod["securityContext"]["fsGroup"] == int(image["USER"].partition(":")[2])
+    size = TypeAdapter(ByteSize).validate_python
+    cap = tomllib.loads(manifests["ConfigMap"]["data"]["stream-nb.toml"])["labels"][
+        "max_disk_bytes"
+    ]
+    assert size(claim["spec"]["resources"]["requests"]["storage"] + "B") > 1.3 * size(cap)
+
+
+def test_a_pod_has_a_stable_name_and_uses_it_as_its_client_id(manifests):
+    workers, service = manifests["StatefulSet"]["spec"], manifests["Service"]
+    assert workers["serviceName"] == service["metadata"]["name"]
+    assert service["spec"]["selector"] == workers["selector"]["matchLabels"]
+    (variable,) = workers["template"]["spec"]["containers"][0]["env"]
+    assert variable["valueFrom"] == {"fieldRef": {"fieldPath": "metadata.name"}}
+    options = load_settings(environ={variable["name"]: "stream-nb-1"}).kafka.options
+    assert options["client.id"].get_secret_value() == "stream-nb-1"
+
+
+def test_no_probe_ends_a_pod_for_a_long_restore(manifests):
+    (worker,) = manifests["StatefulSet"]["spec"]["template"]["spec"]["containers"]
+    paths = [
+        worker[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")
+    ]
+    assert paths == ["/livez", "/livez", "/readyz"]
+
+
+def test_the_optional_components_fit_the_workers(tool, manifests, tmp_path):
     copy = shutil.copytree(DEPLOY / "kubernetes", tmp_path / "kubernetes")
     before, marker, after = (copy / "kustomization.yaml").read_text().partition("# components:")
     (copy / "kustomization.yaml").write_text(before + marker[2:] + after.replace("\n# ", "\n"))
-    built = {it["kind"]: it for it in yaml.safe_load_all(run(tool("kustomize"), "build", copy))}
+    built = {
+        part["kind"]: part for part in yaml.safe_load_all(run(tool("kustomize"), "build", copy))
+    }
 
-    deployment, scaling = built["Deployment"], built["ScaledObject"]["spec"]
-    assert "replicas" not in deployment["spec"]
-    assert scaling["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
-    assert built["PodMonitor"]["spec"]["selector"] == deployment["spec"]["selector"]
+    workers, scaling = built["StatefulSet"], built["ScaledObject"]["spec"]
+    assert "replicas" not in workers["spec"]
+    assert scaling["scaleTargetRef"]["name"] == workers["metadata"]["name"]
+    assert scaling["scaleTargetRef"]["kind"] == workers["kind"]
+    assert built["PodMonitor"]["spec"]["selector"] == workers["spec"]["selector"]
     kafka = tomllib.loads(manifests["ConfigMap"]["data"]["stream-nb.toml"])["kafka"]
     watched = scaling["triggers"][0]["metadata"]
     assert (watched["consumerGroup"], watched["topic"]) == (kafka["group"], kafka["input"])

@@ -38,7 +38,7 @@ SETTINGS = (
 @pytest.fixture
 def image_command(instructions, tmp_path):
     """The image's kernels, entry point and variables, around the package that is under test."""
-    declared = [word for it in instructions if it.cmd == "ENV" for word in it.value]
+    declared = [word for step in instructions if step.cmd == "ENV" for word in step.value]
     variables = dict(zip(declared[::2], declared[1::2], strict=True))
     cpu = {"NUMBA_CPU_NAME": variables["NUMBA_CPU_NAME"]}
     built = subprocess.run(
@@ -67,7 +67,9 @@ def prometheus(program, workers, folder):
     targets = [worker.address.removeprefix("http://") for worker in workers]
     config = {
         "global": {"scrape_interval": interval, "evaluation_interval": "500ms"},
-        "rule_files": [str(DEPLOY / "prometheus" / it) for it in ("recording.yml", "alerts.yml")],
+        "rule_files": [
+            str(DEPLOY / "prometheus" / name) for name in ("recording.yml", "alerts.yml")
+        ],
         "scrape_configs": [{"job_name": "live", "static_configs": [{"targets": targets}]}],
     }
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
@@ -78,7 +80,7 @@ def prometheus(program, workers, folder):
         form = urllib.parse.urlencode({"query": query, "time": at or time.time()}).encode()
         with opener.open(f"http://{address}/api/v1/query", form, timeout=30) as response:
             result = json.load(response)["data"]["result"]
-        return {tuple(it["metric"].values()): float(it["value"][1]) for it in result}
+        return {tuple(row["metric"].values()): float(row["value"][1]) for row in result}
 
     def scraping():
         with suppress(OSError):
@@ -132,7 +134,9 @@ def test_prometheus_shows_what_the_group_did(tool, image_command, kafka_settings
 
             def counted(at):
                 names = "correct_predictions", "scored_predictions", "scored_labels"
-                return [Counter(ask(f"sum by (class) (stream_nb_{it}_total)", at)) for it in names]
+                return [
+                    Counter(ask(f"sum by (class) (stream_nb_{name}_total)", at)) for name in names
+                ]
 
             wait_for("scored_labels_total", 200)
             began = time.time()
@@ -147,8 +151,12 @@ def test_prometheus_shows_what_the_group_did(tool, image_command, kafka_settings
             added = [now - then for now, then in zip(counted(at), before, strict=True)]
             window = f"{(at - began) * 1000:.0f}ms"
             panels = list(queries(window, "live"))[::-1]  # so that a panel's first query is kept
-            eventually(lambda: all(ask(it) for _, it in panels if "estimate" in it), what="rules")
-            shown = [(title, ask(it, None if "estimate" in it else at)) for title, it in panels]
+            eventually(
+                lambda: all(ask(query) for _, query in panels if "estimate" in query), what="rules"
+            )
+            shown = [
+                (title, ask(query, None if "estimate" in query else at)) for title, query in panels
+            ]
             eventually(lambda: ask('ALERTS{alertname="StreamNBDeadLetters"}'), what="the alert")
             eventually(lambda: ask("job_class:stream_nb_precision:ratio_increase1h"), what="a rule")
 
@@ -156,12 +164,16 @@ def test_prometheus_shows_what_the_group_did(tool, image_command, kafka_settings
             run(promtool, "check", "metrics", input=worker.get("/metrics")[1])
             assert worker.metric("labels_total", result="joined") > 0
             assert COMPILING not in worker.log
-        served = {it["id"]: it["label"] for it in group.predictions() if it["id"] in labels}
+        served = {
+            answer["id"]: answer["label"]
+            for answer in group.predictions()
+            if answer["id"] in labels
+        }
 
     assert [title for title, values in shown if not values] == []
     assert [title for title, values in shown if any(map(math.isnan, values.values()))] == []
     correct = Counter((label,) for name, label in served.items() if label == labels[name])
-    predicted, support = (Counter((it,) for it in each.values()) for each in (served, labels))
+    predicted, support = (Counter((name,) for name in each.values()) for each in (served, labels))
     assert added == [correct, predicted, support]
     for title, totals in (("Precision", predicted), ("Recall", support)):
         expected = {name: correct[name] / total for name, total in totals.items()}

@@ -41,7 +41,9 @@ def test_each_alert_has_its_section_in_the_runbook():
 
 
 def test_the_alerts_name_each_cause_of_a_miss_as_the_log_does():
-    descriptions = " ".join(it["annotations"].get("description", "") for it in alerts().values())
+    descriptions = " ".join(
+        rule["annotations"].get("description", "") for rule in alerts().values()
+    )
     runbook = (ROOT / "docs/runbook.md").read_text()
     for cause in CAUSES:
         assert all(words in descriptions for words in advice(cause, "NAME").split('"NAME"'))
@@ -66,7 +68,7 @@ def test_each_panel_is_described_and_obeys_the_variables():
                 continue
             selectors = re.findall(r"\b(?:stream_nb|process)_\w+(\{.*?\})?", target["expr"])
             assert selectors
-            assert all(it.startswith('{job="$job", instance=~"$instance"') for it in selectors)
+            assert all(text.startswith('{job="$job", instance=~"$instance"') for text in selectors)
 
 
 def test_the_dashboard_sums_over_workers_and_then_divides(tool, tmp_path):
@@ -231,15 +233,20 @@ def test_the_rules_estimate_a_groups_figures_as_a_backtest_does(tool, tmp_path, 
                 inputs.append(
                     {"series": f"stream_nb_audit_sums_total{{{labels}}}", "values": values}
                 )
-    estimates = {name: it for name, sample in samples.items() if (it := sample.estimate(chance))}
+    estimates = {
+        name: estimate for name, sample in samples.items() if (estimate := sample.estimate(chance))
+    }
     assert len(estimates) == (3 if chance else 0)
     cases = [
         {
             "expr": f"round(1e6 * job_figure:stream_nb_estimate:{end})",
             "eval_time": "61m",
             "exp_samples": [
-                {"labels": f'{{job="g", class="{name}"}}', "value": round(1e6 * getattr(it, end))}
-                for name, it in estimates.items()
+                {
+                    "labels": f'{{job="g", class="{name}"}}',
+                    "value": round(1e6 * getattr(estimate, end)),
+                }
+                for name, estimate in estimates.items()
             ],
         }
         for end in ("value", "low", "high")

@@ -6,6 +6,6 @@ resources:
 
 # Otherwise every apply would reset the number of workers.
 patches:
-  - target: {kind: Deployment, name: stream-nb}
+  - target: {kind: StatefulSet, name: stream-nb}
     patch: |
       - {op: remove, path: /spec/replicas}

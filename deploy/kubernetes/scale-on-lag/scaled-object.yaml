@@ -4,6 +4,8 @@ metadata:
   name: stream-nb
 spec:
   scaleTargetRef:
+    apiVersion: apps/v1
+    kind: StatefulSet
     name: stream-nb
   minReplicaCount: 1
   # KEDA also stops at the number of partitions.

@@ -1,16 +1,19 @@
-# Workers keep their state in Kafka, so they need no volume and no stable name.
+# The state is in Kafka. Each pod's volume is a cache of it, which makes a restart fast.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: stream-nb
   labels:
     app.kubernetes.io/name: stream-nb
 spec:
   replicas: 2
-  strategy:
-    rollingUpdate:
-      maxSurge: 1
-      maxUnavailable: 0
+  serviceName: stream-nb
+  # A restore without the cache can take minutes, and other pods need not wait for it.
+  podManagementPolicy: Parallel
+  # The cache holds events, which should not outlive their worker.
+  persistentVolumeClaimRetentionPolicy:
+    whenDeleted: Delete
+    whenScaled: Delete
   selector:
     matchLabels:
       app.kubernetes.io/name: stream-nb
@@ -28,6 +31,9 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
+        # The image's group, so that the worker can write to its volume.
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -42,9 +48,16 @@ spec:
           image: stream-nb
           # args and not command, which would skip the image's entry point.
           args: [stream-nb, run, -c, /etc/stream-nb/stream-nb.toml]
+          env:
+            # Kafka hands out partitions in the order of the client ids, so a pod that comes back
+            # gets the partitions that its volume holds.
+            - name: STREAM_NB_KAFKA__OPTIONS__CLIENT_ID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
           ports:
             - name: metrics
               containerPort: 9464
+          # /livez answers during a restore, so only readiness waits for a long one.
           startupProbe:
             httpGet: {path: /livez, port: metrics}
             periodSeconds: 2
@@ -74,6 +87,7 @@ spec:
             - {name: config, mountPath: /etc/stream-nb, readOnly: true}
             - {name: secrets, mountPath: /run/secrets/stream-nb, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: cache, mountPath: /var/lib/stream-nb}
       volumes:
         - name: config
           configMap: {name: stream-nb}
@@ -81,3 +95,11 @@ spec:
           secret: {secretName: stream-nb, optional: true}
         - name: tmp
           emptyDir: {sizeLimit: 1Gi}
+  volumeClaimTemplates:
+    - metadata:
+        name: cache
+      spec:
+        accessModes: [ReadWriteOnce]
+        # Above labels.max_disk_bytes, since one worker may have to take all the partitions.
+        resources:
+          requests: {storage: 64Gi}
