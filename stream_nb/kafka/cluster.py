@@ -41,7 +41,7 @@ class Cluster(ABC):
 
     @abstractmethod
     def _replicas(self, topics: Collection[str]) -> Mapping[str, Sequence[int]]:
-        """How many each partition has, for the topics that exist."""
+        """Returns the number of replicas of each partition, for the topics that exist."""
 
     @abstractmethod
     def _create(
@@ -59,7 +59,7 @@ class Cluster(ABC):
 
     @abstractmethod
     def _list_offsets(self, partitions: Collection[Partition], when: int) -> Offsets:
-        """Uncommitted records count. Negative where no record is as late as `when`."""
+        """Returns offsets by time, uncommitted records included, or negative if none is so late."""
 
     def partition_counts(self, topics: Collection[str]) -> Mapping[str, int]:
         return {topic: len(each) for topic, each in self._replicas(topics).items()}

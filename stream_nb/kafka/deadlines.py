@@ -34,6 +34,6 @@ def within(seconds: float, doing: str, call: Callable[[], T]) -> T:
 
 
 def close_in_time(close: Callable[[], object]) -> None:
-    """A client that waits for a dead broker is left to finish by itself."""
+    """Closes a client. One that waits for a dead broker is left to finish by itself."""
     with suppress(Exception):
         within(CLOSE_SECONDS + 1, "close", close)

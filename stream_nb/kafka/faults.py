@@ -57,7 +57,7 @@ class Unanswered(Unavailable):
 
 
 def fault(doing: str, code: int | None, detail: str, said: str | None = None) -> StreamNBError:
-    """`detail` is the client's account, and `said` the broker's own."""
+    """Makes our error for a client's. `detail` is the client's text, and `said` the broker's."""
     if code == OFFSET_OUT_OF_RANGE:
         return OffsetGone(f"cannot {doing}: the offset is outside what the broker holds")
     if code not in _TO_MEND:
@@ -91,7 +91,7 @@ class Silence:
         self._seconds = 0.0
 
     def check(self, heard: object) -> None:
-        """`heard` is any value that changes when a broker answers."""
+        """Raises after a long silence. `heard` is any value that changes when a broker answers."""
         now = time.monotonic()
         quiet = heard == self._heard and not self._quota.held_seconds
         # A long gap between checks means that this process was busy or frozen, not the broker.

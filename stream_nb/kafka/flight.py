@@ -9,7 +9,7 @@ from stream_nb.kafka.interface import Lease, Offsets, Outgoing, Transactor
 
 
 class Flight:
-    """The transactor must be left alone until `commit` has returned or raised."""
+    """Starts a commit. Leave the transactor alone until `commit` has returned or raised."""
 
     def __init__(
         self, transactor: Transactor, records: Sequence[Outgoing], offsets: Offsets, lease: Lease

@@ -22,7 +22,7 @@ class OffsetGone(StreamNBError):
 
 
 class TooFewBrokers(InputError):
-    """Fewer are up than a new topic was to have replicas."""
+    """Fewer brokers are up than a new topic needs for its replicas."""
 
 
 class ConfigRefused(InputError):
@@ -65,13 +65,13 @@ class Member(Protocol):
         """Stops these until `start` names them again."""
 
     def committed(self, partitions: Collection[Partition]) -> Offsets:
-        """The group's offsets, once no open transaction holds them. Absent where there is none."""
+        """Returns the offsets that the group has, once no open transaction holds them."""
 
     def positions(self) -> Offsets:
-        """Where started partitions will read next, past any transaction markers. No request."""
+        """Returns where started partitions will read next, past markers. It sends no request."""
 
     def ends(self) -> Offsets:
-        """The end offsets as of the latest fetch, where known. No request."""
+        """Returns the end offsets that the latest fetch reported. It sends no request."""
 
     def close(self) -> None:
         """Leaves the group and commits nothing."""
@@ -84,10 +84,10 @@ class Reader(Protocol):
         """Reads exactly these partitions, from these offsets."""
 
     def poll(self, timeout: float, max_records: int) -> list[Record]:
-        """With a timeout of 0 it does not wait, but repeated calls still make progress."""
+        """Returns what has arrived. Repeated calls make progress even with a timeout of 0."""
 
     def positions(self) -> Offsets:
-        """Where each partition will read next, past markers and aborted records. No request."""
+        """Returns the next offsets, past markers and aborted records. It sends no request."""
 
     def close(self) -> None: ...
 
@@ -107,9 +107,9 @@ class Transactor(Protocol):
         """
 
     def budget(self) -> int | None:
-        """The bytes of values that the next commit should keep to, under the broker's quota.
+        """Returns how many bytes of values the broker's quota allows the next commit.
 
-        None where no quota has been met, and 0 while the broker wants us to wait. No request.
+        That is None if no quota has been met, and 0 while we must wait. It sends no request.
         """
 
     def close(self) -> None: ...
@@ -127,10 +127,10 @@ class Sender(Protocol):
 
 class Broker(Protocol):
     def partition_counts(self, topics: Collection[str]) -> Mapping[str, int]:
-        """Fresh from the cluster. Missing topics are left out, and never created by asking."""
+        """Asks the cluster anew. Missing topics are left out, and never created by asking."""
 
     def replica_counts(self, topics: Collection[str]) -> Mapping[str, int]:
-        """Of each topic's least replicated partition. Missing topics are left out."""
+        """Counts the replicas of each existing topic's least replicated partition."""
 
     def create_topic(
         self,
@@ -139,21 +139,21 @@ class Broker(Protocol):
         config: Mapping[str, str],
         replicas: int | None = None,
     ) -> None:
-        """None takes the broker's default. A topic that exists already is no error."""
+        """Creates the topic unless it exists. A count of None takes the broker's default."""
 
     def grow_topic(self, topic: str, partitions: int) -> None:
-        """Having that many or more already is no error."""
+        """Adds partitions, unless the topic has that many already."""
 
     def topic_config(self, topic: str) -> Mapping[str, str]:
-        """Effective values, defaults included. Empty on the embedded broker."""
+        """Returns the topic's settings with their defaults. The embedded broker gives none."""
 
     def first_offsets(self, partitions: Collection[Partition]) -> Offsets: ...
 
     def end_offsets(self, partitions: Collection[Partition]) -> Offsets:
-        """The high watermarks, which lie past any open transaction."""
+        """Returns the high watermarks, which lie past any open transaction."""
 
     def offsets_at(self, partitions: Collection[Partition], time: float) -> Offsets:
-        """The first offset at or after these epoch seconds, or else the end."""
+        """Returns the first offset at or after these epoch seconds, or else the end."""
 
     def delete_before(self, offsets: Offsets) -> None: ...
 
@@ -162,7 +162,7 @@ class Broker(Protocol):
     def reader(self) -> Reader: ...
 
     def transactor(self, transactional_id: str) -> Transactor:
-        """Also ends whatever transaction an earlier holder of the id left open."""
+        """Opens a transactor, and ends any transaction that the id's last holder left open."""
 
     def sender(self) -> Sender: ...
 

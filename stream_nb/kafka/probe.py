@@ -60,7 +60,7 @@ def diagnose(settings: KafkaSettings) -> None:
 
 
 def require_fencing(settings: KafkaSettings) -> None:
-    """Either client would fall back to older requests in silence, and commit for a zombie."""
+    """Refuses a broker too old to fence, on which either client would commit for a zombie."""
     if settings.embedded or _connects_otherwise(settings):
         return
     context = tls_context(settings) if settings.uses_tls else None

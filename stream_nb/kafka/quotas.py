@@ -37,7 +37,7 @@ class Quota:
         return self.held_until > -math.inf
 
     def throttled(self, seconds: float) -> None:
-        """Called by a client, in any thread, with the throttle time of an answer."""
+        """Notes the throttle time of a broker's answer. Any thread may call it."""
         if seconds <= 0:
             return
         now = time.monotonic()
@@ -52,7 +52,7 @@ class Quota:
             )
 
     def adapt(self, size: int, *, failed: bool = False) -> None:
-        """After a fetch or a transaction of this many bytes: shrinks fast, and grows slowly."""
+        """Adjusts the limit after a request of this size. It shrinks fast and grows slowly."""
         longest, self._longest = self._longest, 0.0
         if longest and failed:  # Little of it may have been sent, so its size is no guide.
             self.max_bytes = max(min(size // 4, _SAFE_BYTES), _LEAST_BYTES)

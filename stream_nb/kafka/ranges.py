@@ -14,7 +14,7 @@ _PATIENCE_SECONDS = 30
 def read_between(
     broker: Broker, starts: Offsets, ends: Offsets
 ) -> Iterator[tuple[list[Record], Offsets]]:
-    """Batches of committed records, each with the offsets that have then been reached."""
+    """Yields batches of committed records, each with the offsets that have then been reached."""
     reached = {place: start for place, start in starts.items() if start < ends[place]}
     if not reached:
         return
@@ -24,10 +24,16 @@ def read_between(
         while unread := [place for place, offset in reached.items() if offset < ends[place]]:
             records = reader.poll(0.2, 1000)
             before, positions = reached, reader.positions()
-            reached = {it: min(positions.get(it, before[it]), ends[it]) for it in before}
+            reached = {
+                place: min(positions.get(place, before[place]), ends[place]) for place in before
+            }
             if reached != before:
                 yield (
-                    [it for it in records if it.offset < ends[it.source, it.partition or 0]],
+                    [
+                        record
+                        for record in records
+                        if record.offset < ends[record.source, record.partition or 0]
+                    ],
                     reached,
                 )
                 progressed = time.monotonic()

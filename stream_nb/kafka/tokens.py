@@ -51,7 +51,7 @@ class Tokens:
         self._renew()
 
     def current(self) -> Token:
-        """Renewed halfway through its life. While that fails, it serves for as long as it lasts."""
+        """Returns the token, renewed at half its life. If that fails, the old one lasts on."""
         with self._lock:
             if time.time() >= self._renewal:
                 try:
@@ -71,7 +71,7 @@ class Tokens:
 
 
 def _from_oidc(settings: KafkaSettings) -> Token:
-    """The client credentials grant of OAuth 2, asked for as Kafka's Java client does."""
+    """Asks for a token by OAuth 2's client credentials grant, as Kafka's Java client does."""
     url, asked = settings.sasl_oauth_token_url or "", time.time()
     doing = f"cannot get a token from {printable(url)}"
     form = {"grant_type": "client_credentials"}
@@ -107,7 +107,7 @@ def _from_oidc(settings: KafkaSettings) -> Token:
 
 
 def _trust(settings: KafkaSettings) -> ssl.SSLContext:
-    """Brokers under a private authority often go with an identity provider under a public one."""
+    """Trusts both the system's authorities and the brokers', which are often different."""
     context = ssl.create_default_context()
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if settings.ssl_ca_file:

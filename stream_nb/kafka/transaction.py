@@ -67,7 +67,7 @@ class StepwiseTransactor(ABC):
 
     @abstractmethod
     def send_offsets(self, offsets: Offsets, lease: Lease) -> None:
-        """This is where the broker fences an old lease."""
+        """Adds the offsets to the transaction. The broker refuses them if the lease is old."""
 
     @abstractmethod
     def end(self) -> None: ...

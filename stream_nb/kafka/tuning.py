@@ -9,6 +9,10 @@ CLIENT_ID = "stream-nb"
 # A record of 16 MiB and its framing, so that a topic's own limit decides.
 MAX_REQUEST_BYTES = 17 * 2**20
 BATCH_BYTES = 2**17
+# The most that one fetch brings from one broker. A larger record still comes, alone.
+FETCH_BYTES = 8 * 2**20
+# A restore reads few partitions, so each may fill more of a fetch than the usual megabyte.
+READER_PARTITION_BYTES = 4 * 2**20
 RETRY_BACKOFF_MS = 5
 RECONNECT_BACKOFF_MAX_MS = 1000
 # How soon added partitions are noticed.
@@ -55,7 +59,7 @@ _HAVE_SETTINGS = ("security.protocol", "session.timeout.ms")
 
 
 def transaction_timeout_ms(settings: KafkaSettings) -> int:
-    """A killed worker's open transaction blocks every reader for this long."""
+    """Returns how long a killed worker's open transaction may block every reader."""
     return max(settings.session_timeout_ms, 3000)
 
 
@@ -64,12 +68,12 @@ def commit_seconds(settings: KafkaSettings) -> float:
 
 
 def settle_seconds(settings: KafkaSettings) -> float:
-    """Brokers look for expired transactions every 10 s by default."""
+    """Returns how long a dead transaction may stay open. Brokers check every 10 s by default."""
     return transaction_timeout_ms(settings) / 1000 + 15
 
 
 def heartbeat_ms(settings: KafkaSettings) -> int:
-    """Also how soon a member hears of a rebalance."""
+    """Returns the time between heartbeats, which is how soon a member hears of a rebalance."""
     return min(settings.session_timeout_ms // 10, 1000)
 
 

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from contextlib import ExitStack
 
 import confluent_kafka
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from stream_nb.errors import InputError, Unavailable
 from stream_nb.kafka import tuning
 from stream_nb.kafka.interface import OffsetGone, Outgoing
+from stream_nb.settings.kafka import KafkaSettings
 from tests.support.kafka_clients import Clients, fresh_settings, join, take, until, values
 from tests.support.memory_broker import MemoryCluster
 
@@ -29,7 +31,7 @@ class InMemory(Clients):
         self.sender().send([Outgoing(self.events, b"v", partition=0)], timestamp=seconds)
 
 
-ON_KAFKA = [pytest.param(it, marks=pytest.mark.kafka) for it in ("kafka-python", "confluent")]
+ON_KAFKA = [pytest.param(name, marks=pytest.mark.kafka) for name in ("kafka-python", "confluent")]
 
 
 @pytest.fixture(params=[*ON_KAFKA, "memory"])
@@ -134,6 +136,21 @@ def test_a_record_too_large_for_its_topic_commits_nothing(clients):
     assert clients.read(clients.output) == []
 
 
+def test_one_lost_record_among_many_small_ones_commits_nothing(clients):
+    clients.create(clients.events)
+    clients.create(clients.output, partitions=4, config={"max.message.bytes": "1000"})
+    place, member = (clients.events, 0), clients.member()
+    lease, transactor = join(member), clients.transactor()
+    # The large one is alone on its partition, so no other record's report can give it away.
+    records = [Outgoing(clients.output, b"fits", b"a") for _ in range(9)]
+    records.insert(5, Outgoing(clients.output, b"x" * 2000, b"d"))
+    with pytest.raises(InputError, match=rf"{clients.output}.*max\.message\.bytes"):
+        transactor.commit(records, {place: 7}, lease)
+    transactor.close()
+    assert member.committed([place]) == {}
+    assert clients.read(clients.output) == []
+
+
 def test_a_record_of_16_mib_passes_where_the_topic_allows_it(clients):
     clients.create(clients.events, config={"max.message.bytes": str(2**25)})
     payloads = [b"small", random.Random(1).randbytes(2**24), b"last"]
@@ -223,6 +240,26 @@ def test_each_topic_is_cut_into_ranges_in_one_order_of_the_members(clients):
     }
 
 
+@pytest.mark.usefixtures("client")
+def test_a_member_that_comes_back_under_its_client_id_gets_its_partitions_again(kafka_settings):
+    def numbers_by_id(order):
+        with ExitStack() as stack:
+            members = {}
+            for name in order:
+                named = kafka_settings.model_dump() | {"options": {"client.id": name}}
+                clients = stack.enter_context(Clients(KafkaSettings(**named)))
+                clients.create(clients.events, partitions=3)
+                members[name] = clients.member()
+            leases = settled(list(members.values()))
+        return {
+            name: [number for _, number in lease.partitions]
+            for name, lease in zip(members, leases, strict=True)
+        }
+
+    for order in ("cab", "bca"):
+        assert numbers_by_id(order) == {"a": [0], "b": [1], "c": [2]}
+
+
 def test_a_topic_is_shared_only_among_its_subscribers(clients):
     both, own = clients.events, f"{clients.events}-own"
     clients.create(both, own, partitions=2)
@@ -233,7 +270,7 @@ def test_a_topic_is_shared_only_among_its_subscribers(clients):
     def all_assigned():
         # A leader that has not heard of a topic assigns without it, and then assigns again.
         leases = settled(members)
-        return leases if sum(len(it.partitions) for it in leases) == 4 else None
+        return leases if sum(len(lease.partitions) for lease in leases) == 4 else None
 
     narrow, wide = until(all_assigned)
     assert [topic for topic, _ in narrow.partitions] == [both]

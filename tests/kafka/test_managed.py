@@ -115,7 +115,9 @@ def test_check_finds_a_hanging_transaction_and_how_to_end_it(managed, own_kafka,
     managed.send(state, [b"after"], partition=1)
     live.close()
 
-    (text,) = [it.text for it in examine(Settings(kafka=kafka)) if it.level == "fault"]
+    (text,) = [
+        finding.text for finding in examine(Settings(kafka=kafka)) if finding.level == "fault"
+    ]
     command = rf"--bootstrap-server {own_kafka.address} abort --topic {state} --partition 1 "
     assert re.search(rf"kafka-transactions\.sh {command}--start-offset 1$", text)
 
@@ -123,8 +125,10 @@ def test_check_finds_a_hanging_transaction_and_how_to_end_it(managed, own_kafka,
     with KafkaAdminClient(bootstrap_servers=own_kafka.address) as admin:
         place = TopicPartition(state, 1)
         producers = admin.describe_producers([place])[place].active_producers
-        (it,) = [it for it in producers if it.current_transaction_start_offset == 1]
-        admin.abort_transaction(AbortTransactionSpec(place, it.producer_id, it.producer_epoch, 0))
+        (held,) = [held for held in producers if held.current_transaction_start_offset == 1]
+        admin.abort_transaction(
+            AbortTransactionSpec(place, held.producer_id, held.producer_epoch, 0)
+        )
     assert values(managed.read(state))[-2:] == [b"before", b"after"]
     assert list(cluster_check.transactions(kafka)) == [NONE_HANGS]
 

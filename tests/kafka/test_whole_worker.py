@@ -60,8 +60,8 @@ def work_as_documented(make_group, own_kafka, server, client):
     assert refused.wait_exit() == 2
     assert "refused the login" in refused.log
 
-    group.send(*({"id": it["id"], "features": it["features"]} for it in events), b"junk")
-    reviews = [{"id": it["id"], "label": it["label"]} for it in events]
+    group.send(*({"id": event["id"], "features": event["features"]} for event in events), b"junk")
+    reviews = [{"id": event["id"], "label": event["label"]} for event in events]
     group.send(*reviews, topic=kafka.input[1], partition=0)
     for worker in workers:
         worker.wait_metric("learned_events", 100)
@@ -83,7 +83,7 @@ def work_as_documented(make_group, own_kafka, server, client):
     assert group.model().learned == {"kafka-python": 99, "confluent": 0}[client]
     assert check.wait_exit() == 0, check.log
     assert "no transaction hangs" in check.log
-    logs = "".join(it.log for it in group.workers)
+    logs = "".join(worker.log for worker in group.workers)
     assert "Your plan does not let you set segment.bytes" in logs
     assert not any(secret in logs for secret in (PASSWORD, "wrong-pass", *server.issued))
 
@@ -100,7 +100,7 @@ def test_quotas_slow_a_worker_on_a_backlog_and_do_not_stop_it(make_group, own_ka
         running.append((group, group.start(*options)))
     for group, worker in running:
         worker.wait_metric("lag_records", 0)
-        assert [it["id"] for it in group.predictions()] == [it["id"] for it in events]
+        assert [answer["id"] for answer in group.predictions()] == [e["id"] for e in events]
         assert "the quota producer_byte_rate" in worker.log
         assert "the quota consumer_byte_rate" in worker.log
         assert worker.log.count("ready after") <= 3, worker.log
@@ -121,10 +121,10 @@ def test_on_a_frozen_broker_a_worker_says_so_and_then_stops_or_goes_on(make_grou
         for worker in workers[2:]:
             worker.process.send_signal(signal.SIGTERM)
         for worker in workers[:2]:
-            worker.wait_for(lambda it=worker: it.get("/readyz")[0] == 503)
+            worker.wait_for(lambda worker=worker: worker.get("/readyz")[0] == 503)
             assert time.monotonic() < deadline
         for worker in workers[:2]:
-            worker.wait_for(lambda it=worker: "waiting for Kafka" in it.log)
+            worker.wait_for(lambda worker=worker: "waiting for Kafka" in worker.log)
             assert worker.get("/livez")[0] == 200
         for worker in workers[2:]:
             assert worker.wait_exit(30) == 0
@@ -132,4 +132,4 @@ def test_on_a_frozen_broker_a_worker_says_so_and_then_stops_or_goes_on(make_grou
     for group, worker in zip(groups, workers[:2], strict=False):
         group.send(ask("after"))
         worker.wait_metric("predictions_total", 2)
-        assert [it["id"] for it in group.predictions()] == ["before", "after"]
+        assert [answer["id"] for answer in group.predictions()] == ["before", "after"]

@@ -72,7 +72,7 @@ class ConfluentBroker(Cluster):
         close_in_time(lambda: setattr(self, "_admin", None))
 
     def _reach(self) -> None:
-        """librdkafka's constructors succeed whether or not there is a broker."""
+        """Checks that a broker answers, since librdkafka's constructors succeed without one."""
         patiently(lambda: self._call("reach Kafka", lambda a: {0: a.describe_cluster()}))
 
     def _replicas(self, topics: Collection[str]) -> Mapping[str, Sequence[int]]:
@@ -85,7 +85,7 @@ class ConfluentBroker(Cluster):
             return admin.describe_topics(TopicCollection([topic]))
 
         found = patiently(lambda: self._call(f"look up topic {topic}", describe, UNKNOWN_TOPIC))
-        return [len(it.replicas) for it in found[topic].partitions] if found else []
+        return [len(part.replicas) for part in found[topic].partitions] if found else []
 
     def _create(
         self, topic: str, partitions: int, config: Mapping[str, str], replicas: int
@@ -162,5 +162,5 @@ class ConfluentBroker(Cluster):
 
 
 def _words_of_the_broker(error: Any) -> str | None:
-    """Where the broker gave none, the client puts its own name for the code."""
+    """Returns the broker's own message, or None where the client has filled in its own."""
     return None if error.code() < 0 or error.str().startswith("Broker: ") else str(error.str())

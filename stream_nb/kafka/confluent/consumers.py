@@ -4,14 +4,15 @@ librdkafka's seek, pause and position all act a moment after they return. So pos
 here, and the client is only ever assigned the started partitions, at those positions.
 """
 
-import operator
 import sys
 import time
 from collections.abc import Collection, Sequence
+from itertools import compress
+from operator import not_
 from typing import Any
 
 import msgspec
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from stream_nb.errors import StreamNBError
 from stream_nb.kafka import tuning
@@ -20,7 +21,7 @@ from stream_nb.kafka.deadlines import close_in_time
 from stream_nb.kafka.faults import Silence, unsettled
 from stream_nb.kafka.interface import Lease, Offsets, Partition
 from stream_nb.kafka.quotas import Quota
-from stream_nb.records import Record
+from stream_nb.records import Headers, Record
 from stream_nb.settings.kafka import KafkaSettings
 
 _WAIT_SECONDS = 0.1
@@ -67,7 +68,7 @@ class _Consumer:
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": tuning.RETRY_BACKOFF_MS,
             "fetch.error.backoff.ms": 100,
-            "fetch.max.bytes": tuning.MAX_REQUEST_BYTES,
+            "fetch.max.bytes": tuning.FETCH_BYTES,
             "queued.max.messages.kbytes": 2**14,
             "statistics.interval.ms": 1000,
             "stats_cb": self._count_responses,
@@ -102,45 +103,63 @@ class _Consumer:
         return messages
 
     def _records(self, messages: list[Any]) -> list[Record]:
-        records = []
-        positions = dict(self._positions)
-        for message in messages:
-            topic, number, offset = message.topic(), message.partition(), message.offset()
-            place = topic, number
-            if (error := message.error()) is None:
-                if place in positions:
-                    positions[place] = offset + 1
-                    kind, millis = message.timestamp()
-                    try:
-                        # For a name that is not UTF-8, headers() returns with its error still
-                        # pending. A plain call would let that surface somewhere else.
-                        headers = operator.call(message.headers) or ()
-                    except (UnicodeDecodeError, SystemError):
-                        headers = ()
-                    records.append(
-                        Record(
-                            message.value() or b"",
-                            topic,
-                            offset,
-                            number,
-                            millis / 1000 if kind and millis >= 0 else None,
-                            message.key(),
-                            headers,
-                        )
-                    )
-            elif error.code() == KafkaError._PARTITION_EOF:
-                if place in positions:
-                    positions[place] = max(positions[place], offset)
-            elif error.code() not in self._passing:
-                if self._positions:
-                    self._read_from(self._positions)  # This batch's records are not handed over.
-                # Errors outlive an assignment. If this one still holds, it will come again.
-                if error.code() == KafkaError._AUTO_OFFSET_RESET and offset != positions.get(place):
-                    return []
-                what = f"{topic}[{number}]@{positions[place]}" if place in positions else topic
-                raise translate(f"read {what or f'as group {self._settings.group}'}", error)
+        """Converts by column, since a loop in Python would cost more than the client does."""
+        is_data = [error is None for error in map(Message.error, messages)]
+        notices = []
+        if not all(is_data):
+            notices = list(compress(messages, map(not_, is_data)))
+            messages = list(compress(messages, is_data))
+        topics, numbers = list(map(Message.topic, messages)), list(map(Message.partition, messages))
+        offsets: list[Any] = list(map(Message.offset, messages))
+        lasts: dict[Any, int] = dict(zip(zip(topics, numbers, strict=True), offsets, strict=True))
+        positions = {
+            place: lasts[place] + 1 if place in lasts else position
+            for place, position in self._positions.items()
+        }
+        for notice in notices:
+            if not self._heed(notice, positions):
+                return []
         self._positions = positions
-        return records
+        values = [value or b"" for value in map(Message.value, messages)]
+        stamps = map(Message.timestamp, messages)
+        times = [millis / 1000 if kind and millis >= 0 else None for kind, millis in stamps]
+        keys = map(Message.key, messages)
+        columns: Any = values, topics, offsets, numbers, times, keys, _headers(messages)
+        records = list(map(Record, *columns))
+        if lasts.keys() <= positions.keys():
+            return records
+        return [record for record in records if (record.source, record.partition) in positions]
+
+    def _heed(self, notice: Any, positions: dict[Partition, int]) -> bool:
+        """Takes a partition's end or an error. Returns False if the batch will be read again."""
+        topic, number, offset = notice.topic(), notice.partition(), notice.offset()
+        place, error = (topic, number), notice.error()
+        if error.code() == KafkaError._PARTITION_EOF:
+            if place in positions:
+                positions[place] = max(positions[place], offset)
+        elif error.code() not in self._passing:
+            if self._positions:
+                self._read_from(self._positions)  # This batch's records are not handed over.
+            # Errors outlive an assignment. If this one still holds, it will come again.
+            if error.code() == KafkaError._AUTO_OFFSET_RESET and offset != positions.get(place):
+                return False
+            what = f"{topic}[{number}]@{positions[place]}" if place in positions else topic
+            raise translate(f"read {what or f'as group {self._settings.group}'}", error)
+        return True
+
+
+def _headers(messages: list[Any]) -> list[Headers]:
+    """Returns each message's headers, or none of them where a name is not UTF-8."""
+    found: list[Any] = []
+    # For such a name, headers() returns with its error still pending. A call from map() raises it
+    # here, whereas a plain call would let it surface somewhere else.
+    remaining = map(Message.headers, messages)
+    while len(found) < len(messages):
+        try:
+            found.extend(remaining)
+        except (UnicodeDecodeError, SystemError):
+            found.append(None)
+    return [headers or () for headers in found]
 
 
 class ConfluentReader(_Consumer):
@@ -148,7 +167,7 @@ class ConfluentReader(_Consumer):
     _passing = (*_PASSING, KafkaError.GROUP_AUTHORIZATION_FAILED)
 
     def __init__(self, settings: KafkaSettings) -> None:
-        super().__init__(settings, {})
+        super().__init__(settings, {"max.partition.fetch.bytes": tuning.READER_PARTITION_BYTES})
 
     def assign(self, offsets: Offsets) -> None:
         self._read_from(offsets)
@@ -252,5 +271,5 @@ class ConfluentMember(_Consumer):
 
 
 def generation_of(token: bytes) -> int:
-    """The token is a version tag, a colon, and then the generation as this machine stores it."""
+    """Reads the generation, which follows a version tag and a colon, in native byte order."""
     return int.from_bytes(token.partition(b":")[2][:4], sys.byteorder, signed=True)

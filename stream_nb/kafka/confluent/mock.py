@@ -13,7 +13,7 @@ from stream_nb.settings.kafka import KafkaSettings
 
 @contextmanager
 def mock_cluster() -> Iterator[str]:
-    """Yields its address. It lives as long as the client that made it."""
+    """Starts librdkafka's mock cluster and yields its address."""
     owner = Producer({"test.mock.num.brokers": 1, **QUIET})
     try:
         with translated("start the embedded broker"):
@@ -24,13 +24,13 @@ def mock_cluster() -> Iterator[str]:
 
 
 class MockTopics:
-    """The little that can be asked of a broker without topic administration."""
+    """Answers what it can for a broker that has no topic administration."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._client = open_client(Consumer, settings, {"group.id": settings.group})
 
     def partition_count(self, topic: str) -> int:
-        """Asking creates the topic."""
+        """Counts the partitions. On this broker, asking for a topic creates it."""
         with translated(f"look up topic {topic}"):
             return len(self._client.list_topics(topic, REQUEST_SECONDS).topics[topic].partitions)
 

@@ -20,9 +20,13 @@ from stream_nb.kafka.transaction import StepwiseTransactor
 from stream_nb.settings.kafka import KafkaSettings
 
 _CLIENT_ERRORS = KafkaException, SystemError  # See `translated` for the second.
+_SMALL_BYTES = 4096
+_FAULTS_OF_A_TOPIC = KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.MSG_SIZE_TOO_LARGE
 
 
 class _Producer:
+    _reports_every = 1  # of so many small records, one has its failure reported
+
     def __init__(
         self, settings: KafkaSettings, seconds: float, quota: Quota, particular: dict[str, Any]
     ) -> None:
@@ -30,6 +34,7 @@ class _Producer:
         self._seconds = seconds
         failures: list[tuple[str, Any]] = []
         self._failures = failures
+        self._report = lambda error, message: failures.append((message.topic(), error))
         self._known: set[str] = set()
         config = {
             "enable.idempotence": True,
@@ -38,7 +43,6 @@ class _Producer:
             "batch.size": tuning.BATCH_BYTES,
             "queue.buffering.max.kbytes": 2**16,
             "delivery.report.only.error": True,
-            "on_delivery": lambda error, message: failures.append((message.topic(), error)),
             **reporting_to(quota),
         }
         self._producer = open_client(Producer, settings, config | particular)
@@ -48,7 +52,7 @@ class _Producer:
             close_in_time(self._shut_down)
 
     def _shut_down(self) -> None:
-        """The client ends with its last reference, and that can wait for a broker."""
+        """Drops the last reference to the client, which ends it and can wait for a broker."""
         producer, self._producer = self._producer, None
         with suppress(*_CLIENT_ERRORS):
             producer.purge(blocking=False)
@@ -60,13 +64,16 @@ class _Producer:
     def _produce(self, records: Sequence[Outgoing]) -> None:
         for topic in {record.topic for record in records} - self._known:
             self._look_up(topic)
-        produce = self._producer.produce
-        for record in records:
+        produce, every = self._producer.produce, self._reports_every
+        for index, record in enumerate(records):
+            value = record.value
             try:
-                if record.headers or record.partition is not None:
+                if not index % every or record.partition is not None or len(value) > _SMALL_BYTES:
                     self._insist(record)
+                elif record.headers:
+                    produce(record.topic, value, record.key, headers=list(record.headers))
                 else:
-                    produce(record.topic, record.value, record.key)
+                    produce(record.topic, value, record.key)
             except (BufferError, KafkaException):
                 self._insist(record)
 
@@ -76,7 +83,9 @@ class _Producer:
         deadline = time.monotonic() + tuning.REQUEST_SECONDS
         while True:
             try:
-                self._producer.produce(topic, value, key, number, headers=list(headers))
+                self._producer.produce(
+                    topic, value, key, number, callback=self._report, headers=list(headers)
+                )
                 return
             except BufferError:
                 self._flush()
@@ -89,7 +98,7 @@ class _Producer:
                 self._look_up(topic)  # It may have grown.
 
     def _look_up(self, topic: str) -> None:
-        """Left to itself, the client looks for a new topic only once a second."""
+        """Fetches a topic's metadata now. The client looks for new topics only once a second."""
         doing = f"write to topic {topic}"
         with translated(doing):
             found = self._producer.list_topics(topic, tuning.REQUEST_SECONDS).topics[topic]
@@ -131,6 +140,10 @@ class ConfluentSender(_Producer):
 
 
 class ConfluentTransactor(_Producer, StepwiseTransactor):
+    # Each report takes the interpreter's lock, even for a success, and so may wait a whole switch
+    # interval. A lost record fails the commit without one; reports only tell the cause sooner.
+    _reports_every = 1000
+
     def __init__(self, settings: KafkaSettings, transactional_id: str, quota: Quota) -> None:
         config = {
             "transactional.id": transactional_id,
@@ -163,7 +176,12 @@ class ConfluentTransactor(_Producer, StepwiseTransactor):
                 raise
 
     def end(self) -> None:
-        _insist_on_timeout("commit", self._seconds, self._producer.commit_transaction)
+        try:
+            _insist_on_timeout("commit", self._seconds, self._producer.commit_transaction)
+        except InputError:  # The record that failed had no report, so its topic is not named yet.
+            with translated("commit"):
+                self._raise_cause()
+            raise
 
     def _shut_down(self) -> None:
         if self.should_abort:
@@ -172,12 +190,12 @@ class ConfluentTransactor(_Producer, StepwiseTransactor):
         super()._shut_down()
 
     def _raise_cause(self) -> None:
-        """A failed transaction's records only say "purged". Its next call gives the reason."""
+        """Raises the reason why the transaction failed, since its records only say "purged"."""
         try:
             self._producer.begin_transaction()
         except KafkaException as error:
             cause = error.args[0]
-            if cause.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            if cause.code() in _FAULTS_OF_A_TOPIC:
                 topics = ", ".join(sorted(self._known))
                 raise translate(f"write to one of {topics}", cause) from error
             if cause.txn_requires_abort() or cause.fatal():
@@ -185,7 +203,7 @@ class ConfluentTransactor(_Producer, StepwiseTransactor):
 
 
 def _insist_on_timeout(doing: str, seconds: float, call: Callable[[float], object]) -> None:
-    """While a coordinator is down, the client may wait for minutes past its timeout."""
+    """Enforces a call's timeout, which the client may overrun while a coordinator is down."""
     with translated(doing):
         # A moment longer, since the client's own error says more.
         within(seconds + 1, doing, lambda: call(seconds))

@@ -71,7 +71,7 @@ class KafkaPythonBroker(Cluster):
         counts = {}
         for topic in self._call("look up topics", lambda a: a.describe_topics(list(topics))):
             if topic["error_code"] == 0:
-                counts[topic["name"]] = [len(it["replica_nodes"]) for it in topic["partitions"]]
+                counts[topic["name"]] = [len(part["replica_nodes"]) for part in topic["partitions"]]
             elif topic["error_code"] != UNKNOWN_TOPIC:
                 error = kafka_errors.for_code(topic["error_code"])()
                 raise _translated(f"look up topic {topic['name']}", error)
@@ -147,7 +147,7 @@ class KafkaPythonBroker(Cluster):
 
 
 def _raise_answer(code: int, message: str | None) -> None:
-    """The client's own errors bury the broker's message in a dump of the whole exchange."""
+    """Keeps the broker's message, which the client would bury in a dump of the exchange."""
     if code:
         error = kafka_errors.for_code(code)()
         error.said = message

@@ -17,6 +17,7 @@ from stream_nb.errors import InputError, StreamNBError, printable
 from stream_nb.kafka import tuning
 from stream_nb.kafka.deadlines import close_in_time
 from stream_nb.kafka.faults import LOGIN_REFUSED, client_log, fault, unreachable
+from stream_nb.kafka.kafka_python.sockets import read_in_bulk
 from stream_nb.kafka.kafka_python.throttling import heed_throttling
 from stream_nb.kafka.probe import diagnose, tls_context
 from stream_nb.kafka.quotas import Quota
@@ -105,6 +106,7 @@ def open_client(
         opened.append(client := KafkaNetClient(**config))
         # The client accepts allow_auto_create_topics, but never hands it to its metadata.
         client.cluster.config["allow_auto_create_topics"] = settings.embedded
+        read_in_bulk(client._manager)
         _bootstrap(client, settings, config["bootstrap_timeout_ms"])
         if quota:
             heed_throttling(client._manager, quota)
@@ -126,7 +128,7 @@ def open_client(
 
 
 def _bootstrap(client: Any, settings: KafkaSettings, timeout_ms: float) -> None:
-    """The client's own bootstrap retries a refused login, and then reports only a timeout."""
+    """Connects, and reports a refused login, which the client would retry until its timeout."""
     manager = client._manager
     connect = manager.get_connection
     failures: list[Exception] = []
@@ -134,15 +136,14 @@ def _bootstrap(client: Any, settings: KafkaSettings, timeout_ms: float) -> None:
     tried: list[Any] = []
 
     def promising() -> list[Any]:
-        """The client picks one at random, and spends all its time there if that one is frozen."""
-        others = [it for it in servers if (it.host, it.port) not in _silent_servers]
+        """Avoids servers that were silent, since the client spends all its time on its pick."""
+        others = [server for server in servers if (server.host, server.port) not in _silent_servers]
         tried.append(random.choice(others or servers))
         return tried[-1:]
 
     def watched(*arguments: Any, **keywords: Any) -> Any:
         connection = connect(*arguments, **keywords)
         connection.close_future.add_errback(failures.append)
-        _keep_last_words(connection)
         return connection
 
     manager.get_connection, manager.cluster.bootstrap_brokers = watched, promising
@@ -159,29 +160,13 @@ def _bootstrap(client: Any, settings: KafkaSettings, timeout_ms: float) -> None:
         if failures and not diagnosed:
             diagnose(settings)
             diagnosed = True
-    del manager.get_connection, manager.cluster.bootstrap_brokers
-    last = {(it.host, it.port) for it in tried[-1:]}
+    manager.get_connection = connect
+    del manager.cluster.bootstrap_brokers
+    last = {(server.host, server.port) for server in tried[-1:]}
     if not done.succeeded():
         _silent_servers.update(last)
         raise unreachable(settings)
     _silent_servers.difference_update(last)
-
-
-def _keep_last_words(connection: Any) -> None:
-    """A broker refuses a login and hangs up. The client drops what arrives with the hang-up."""
-    attach = connection.connection_made
-
-    def connection_made(transport: Any) -> None:
-        receive = transport._sock_recv
-
-        def data_first() -> tuple[bytes, Exception | None]:
-            data, error = receive()
-            return data, None if data else error
-
-        transport._sock_recv = data_first
-        attach(transport)
-
-    connection.connection_made = connection_made
 
 
 def _common(settings: KafkaSettings) -> dict[str, Any]:

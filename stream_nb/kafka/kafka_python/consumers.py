@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
@@ -21,7 +22,7 @@ from stream_nb.kafka.deadlines import close_in_time
 from stream_nb.kafka.faults import OFFSET_OUT_OF_RANGE, Silence, fault, unsettled
 from stream_nb.kafka.interface import Lease, Offsets, Partition
 from stream_nb.kafka.kafka_python.connection import open_client, translated
-from stream_nb.kafka.kafka_python.headers import tolerate_any_header_name
+from stream_nb.kafka.kafka_python.unpacking import FetchedRecords
 from stream_nb.kafka.quotas import Quota
 from stream_nb.records import Record
 from stream_nb.settings.kafka import KafkaSettings
@@ -32,7 +33,6 @@ _TOPIC_DENIED = kafka_errors.TopicAuthorizationFailedError.errno
 
 class _Consumer:
     def __init__(self, settings: KafkaSettings, **particular: Any) -> None:
-        tolerate_any_header_name()
         self._quota = Quota("reads")
         self._consumer = open_client(
             KafkaConsumer,
@@ -42,7 +42,7 @@ class _Consumer:
             isolation_level="read_committed",
             auto_offset_reset="none",
             fetch_max_wait_ms=200,
-            fetch_max_bytes=tuning.MAX_REQUEST_BYTES,
+            fetch_max_bytes=tuning.FETCH_BYTES,
             # With sessions, a partition that has not changed reports no end offset after a seek.
             enable_incremental_fetch_sessions=False,
             metadata_max_age_ms=tuning.METADATA_AGE_MS,
@@ -50,6 +50,7 @@ class _Consumer:
             **particular,
         )
         self._fetcher = self._consumer._fetcher
+        self._fetcher.PartitionRecords = FetchedRecords
         self._most_bytes: int = self._fetcher.config["fetch_max_bytes"]
         self._cluster = self._consumer._cluster
         self._started: dict[Partition, Any] = {}  # the client's own state of each
@@ -97,19 +98,7 @@ class _Consumer:
             raise fault(f"read {', '.join(error.args[0])}", _TOPIC_DENIED, "") from None
         if self._started and (not batches or self._fetches_ahead()):
             self._consumer._manager.call_soon(self._fetch)
-        return [
-            Record(
-                record.value or b"",
-                topic,
-                record.offset,
-                number,
-                record.timestamp / 1000 if record.timestamp >= 0 else None,
-                record.key,
-                record.headers or (),
-            )
-            for (topic, number), batch in batches.items()
-            for record in batch
-        ]
+        return list(chain.from_iterable(batches.values()))
 
     def _fetches_ahead(self) -> bool:
         return True
@@ -136,6 +125,9 @@ class _Consumer:
 
 
 class KafkaPythonReader(_Consumer):
+    def __init__(self, settings: KafkaSettings) -> None:
+        super().__init__(settings, max_partition_fetch_bytes=tuning.READER_PARTITION_BYTES)
+
     def assign(self, offsets: Offsets) -> None:
         with translated("read from Kafka"):
             self._started = {}

@@ -19,6 +19,7 @@ from stream_nb.settings.kafka import KafkaSettings
 GROUP_OFFSETS = "__consumer_offsets"
 _SEARCH_SECONDS = 60
 _LONGEST_TRANSACTION_SECONDS = 900  # the brokers' default for transaction.max.timeout.ms
+_STATE_SUFFIXES = ("", "-model", "-waiting", "-labelled", "-repartition")
 _UNDER_WAY = ("Ongoing", "PrepareCommit", "PrepareAbort", "PrepareEpochFence")
 
 
@@ -34,7 +35,7 @@ class Search(NamedTuple):
 
 
 def search(settings: KafkaSettings, topics: Collection[str]) -> Search:
-    """In these topics, and in the partition that holds the group's offsets."""
+    """Searches these topics, and the partition that holds the group's offsets."""
     if settings.client != "kafka-python":
         settings = settings.model_copy(update={"options": {}})
     admin = open_client(KafkaAdminClient, settings)
@@ -69,7 +70,7 @@ def _hanging(admin: Any, settings: KafkaSettings, places: list[Partition]) -> li
     producers = [producer for _, producer, _ in before]
     listings = admin.list_transactions(producer_id_filters=producers).values()
     ids = [listing.transactional_id for listed in listings for listing in listed]
-    known = {it.producer_id: it for it in admin.describe_transactions(ids).values()}
+    known = {entry.producer_id: entry for entry in admin.describe_transactions(ids).values()}
     found = []
     # Asked again, since a transaction may have ended between the two questions.
     for (place, producer, start), idle in _open_transactions(admin, places).items():
@@ -79,7 +80,7 @@ def _hanging(admin: Any, settings: KafkaSettings, places: list[Partition]) -> li
             under_way = described.state.value in _UNDER_WAY
             # A coordinator that is ending a transaction lists only the partitions still to do.
             hangs = not under_way or place not in described.topic_partitions
-        elif place[0] in (settings.state_topic, settings.model_topic):
+        elif place[0] in [settings.state_topic + suffix for suffix in _STATE_SUFFIXES]:
             hangs = idle > tuning.settle_seconds(settings)  # Only workers write there.
         else:  # It may be another program's, whose id this user may not see.
             hangs = idle > _LONGEST_TRANSACTION_SECONDS
@@ -91,18 +92,20 @@ def _hanging(admin: Any, settings: KafkaSettings, places: list[Partition]) -> li
 def _open_transactions(
     admin: Any, places: list[Partition]
 ) -> dict[tuple[Partition, int, int], float]:
-    """The seconds since each last wrote, by its partition, producer id and first offset."""
+    """Returns each open transaction's idle seconds, by partition, producer and first offset."""
     states = admin.describe_producers([TopicPartition(*place) for place in places])
     return {
-        ((topic, number), it.producer_id, start): max(time.time() - it.last_timestamp / 1000, 0)
+        ((topic, number), writer.producer_id, start): max(
+            time.time() - writer.last_timestamp / 1000, 0
+        )
         for (topic, number), state in states.items()
-        for it in state.active_producers
-        if (start := it.current_transaction_start_offset) >= 0
+        for writer in state.active_producers
+        if (start := writer.current_transaction_start_offset) >= 0
     }
 
 
 def offsets_partition(group: str, partitions: int) -> int:
-    """As a broker chooses it: by Java's hash of the name, which runs over UTF-16 units."""
+    """Finds the partition of a group's offsets as a broker does, by Java's hash of the name."""
     units, code = group.encode("utf-16-be"), 0
     for at in range(0, len(units), 2):
         code = (31 * code + int.from_bytes(units[at : at + 2])) % 2**32

@@ -9,7 +9,6 @@ from typing import Any
 
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
 from kafka import errors as kafka_errors
-from kafka.partitioner.default import murmur2
 
 from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.kafka import tuning
@@ -17,12 +16,15 @@ from stream_nb.kafka.faults import fault
 from stream_nb.kafka.interface import Lease, Offsets, Outgoing
 from stream_nb.kafka.kafka_python.appending import Futures, append_batch
 from stream_nb.kafka.kafka_python.connection import code_of, open_client, translated
+from stream_nb.kafka.kafka_python.partitioning import partitions_of
 from stream_nb.kafka.quotas import Quota
 from stream_nb.kafka.transaction import StepwiseTransactor
 from stream_nb.settings.kafka import KafkaSettings
 
 # The client has no back-pressure, so a long run of records is delivered in parts.
-_PART_BYTES = 32 * 2**20
+_PART_BYTES = 16 * 2**20
+# The client sends a partition's batches one round trip at a time, and splits one that is too large.
+_BATCH_BYTES = 2**19
 
 
 class _Producer:
@@ -37,7 +39,7 @@ class _Producer:
             quota,
             enable_idempotence=True,
             max_request_size=tuning.MAX_REQUEST_BYTES,
-            batch_size=tuning.BATCH_BYTES,
+            batch_size=_BATCH_BYTES,
             # Every run of records ends in a flush; until then the I/O thread would only compete.
             linger_ms=1000,
             max_block_ms=tuning.REQUEST_SECONDS * 1000,
@@ -57,18 +59,19 @@ class _Producer:
         return started + self._seconds
 
     def _deliver(self, records: Sequence[Outgoing]) -> None:
-        """Does send()'s checks once for each partition. Made for each record, they are slow."""
+        """Sends the records and waits. It makes send()'s checks only once for each partition."""
         accumulator = self._producer._accumulator
         limit = self._producer.config["max_request_size"]
         futures: Futures = []
         size = 0
-        for place, batch in self._by_partition(records).items():
+        batches = self._by_partition(records)
+        # All are named before any is sent, so that one request adds them to the transaction.
+        for place in batches if self._manager.is_transactional() else ():
             try:
-                if self._manager.is_transactional():
-                    self._manager.maybe_add_partition_to_transaction(place)
+                self._manager.maybe_add_partition_to_transaction(place)
             except Exception as error:
-                self._confirm(futures)  # An earlier record's failure is the better explanation.
                 raise _write_fault(place.topic, error) from error
+        for place, batch in batches.items():
             sizes, end = [len(record.value) for record in batch], 0
             if max(sizes) > limit:
                 raise _write_fault(place.topic, kafka_errors.MessageSizeTooLargeError())
@@ -81,26 +84,36 @@ class _Producer:
         self._confirm(futures)
 
     def _by_partition(self, records: Sequence[Outgoing]) -> dict[Any, list[Outgoing]]:
-        highest: dict[str, int] = {}
-        for topic, named in {(record.topic, record.partition or 0) for record in records}:
-            highest[topic] = max(named, highest.get(topic, 0))
-        counts = {topic: self._count(topic, number + 1) for topic, number in highest.items()}
-        batches = defaultdict(list)
+        by_topic = defaultdict(list)
         for record in records:
-            topic, key, number = record.topic, record.key, record.partition
+            by_topic[record.topic].append(record)
+        batches: dict[Any, list[Outgoing]] = {}
+        for topic, of_topic in by_topic.items():
+            by_number = defaultdict(list)
+            for number, record in zip(self._numbers(topic, of_topic), of_topic, strict=True):
+                by_number[number].append(record)
+            batches |= {TopicPartition(topic, n): batch for n, batch in by_number.items()}
+        return batches
+
+    def _numbers(self, topic: str, records: list[Outgoing]) -> list[int]:
+        """Returns the partition of each of one topic's records."""
+        named = [record.partition for record in records]
+        count = self._count(topic, max(filter(None, named), default=0) + 1)
+        if count == 1:
+            return [0] * len(records)
+        keys = [r.key for r in records if r.partition is None and r.key is not None]
+        by_key = partitions_of(keys, count) if keys else []
+        if len(by_key) == len(records):
+            return by_key
+        hashed, numbers = iter(by_key), []
+        for number, record in zip(named, records, strict=True):
             if number is None:
-                count = counts[topic]
-                if count == 1:
-                    number = 0
-                elif key is None:
-                    number = random.randrange(count)
-                else:
-                    number = (murmur2(key) & 0x7FFFFFFF) % count
-            batches[topic, number].append(record)
-        return {TopicPartition(*place): batch for place, batch in batches.items()}
+                number = random.randrange(count) if record.key is None else next(hashed)
+            numbers.append(number)
+        return numbers
 
     def _confirm(self, futures: Futures) -> None:
-        """Neither flush() nor a commit fails for a batch that was lost. Only its futures tell."""
+        """Waits for each batch, since neither flush() nor a commit fails for one that is lost."""
         started = time.monotonic()
         accumulator = self._producer._accumulator
         # As flush() does, but with one deadline for all, and through the splitting of a batch.
@@ -157,6 +170,8 @@ class KafkaPythonTransactor(_Producer, StepwiseTransactor):
             tuning.commit_seconds(settings),
             quota,
             transactional_id=transactional_id,
+            # It sleeps this long whenever the broker is still ending the last transaction.
+            retry_backoff_ms=2,
             transaction_timeout_ms=tuning.transaction_timeout_ms(settings),
         )
         try:
@@ -191,7 +206,7 @@ class KafkaPythonTransactor(_Producer, StepwiseTransactor):
         super().close()
 
     def _await(self, result: Any, seconds: float) -> None:
-        """The producer's own transactional methods wait without end."""
+        """Waits with a deadline, which the producer's own transactional methods lack."""
         self._producer._sender.wakeup()
         if not result.wait(seconds * 1000):
             raise kafka_errors.KafkaTimeoutError(f"the broker gave no answer in {seconds:.0f} s")
