@@ -91,7 +91,7 @@ class Bench:
             file.writelines(line + b"\n" for line in lines)
         return path
 
-    def rounds(self, *measures: Callable[[], float]) -> list[list[float]]:
+    def rounds(self, *measures: Callable[[], T]) -> list[list[T]]:
         """Returns each measure's results. They take turns, so that a slow spell hits all."""
         rounds = [[measure() for measure in measures] for _ in range(self.runs)]
         return [list(column) for column in zip(*rounds, strict=True)]

@@ -4,9 +4,11 @@ import json
 import statistics
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
+
+import psutil
 
 from benchmarks.harness import LABEL_DELAY, REVIEW_QUEUE, Bench, Keyed, ratios, spread
 from benchmarks.rig import CLIENTS, PARTITIONS, BenchGroup, kafka
@@ -16,6 +18,8 @@ from tests.support.workers import WorkerProcess
 RATE = 1000
 WARM_UP_SECONDS = 3
 
+# The default linger of Kafka's producers. This wait counts as latency.
+_SEND_SECONDS = 0.005
 _SETTINGS = (*REVIEW_QUEUE, "labels.routing=id")
 # How many events each is timed on, so that all take some seconds.
 _EVENTS = {
@@ -51,26 +55,40 @@ def _events_a_second(bench: Bench, broker: LocalKafka, kind: str, count: int) ->
 
 
 def latency(bench: Bench) -> Iterator[str]:
+    """The bare loop shows what Kafka itself takes, and busy cores show a wait for the processor."""
     yield f"{RATE:,} events a second and their late labels, on {PARTITIONS} partitions"
+    names = {"bare": "bare kafka-python loop"} | {name: f"worker on {name}" for name in CLIENTS}
     with kafka(bench) as broker:
-        for client in CLIENTS:
-            runs = [_steady_delays(bench, broker, client) for _ in range(bench.runs)]
-            yield f"{client}: {percentiles(runs)}"
+        runs = bench.rounds(*(partial(_steady_delays, bench, broker, kind) for kind in names))
+    for name, results in zip(names.values(), runs, strict=True):
+        found, own, busy = zip(*results, strict=True)
+        yield f"{name}: {percentiles(found)}"
+        yield f"  it used {spread(own, 2)} cores, and the whole machine {spread(busy, 2)}"
 
 
-def percentiles(runs: list[list[float]]) -> str:
+def percentiles(runs: Iterable[list[float]]) -> str:
     quantiles = [statistics.quantiles(run, n=100) for run in runs]
     p50, p99 = ([run[index] * 1e3 for run in quantiles] for index in (49, 98))
     return f"p50 {spread(p50, 0)} ms, p99 {spread(p99, 0)} ms"
 
 
-def _steady_delays(bench: Bench, broker: LocalKafka, client: str) -> list[float]:
-    """Measures for ten seconds, after the warm-up."""
+def _steady_delays(bench: Bench, broker: LocalKafka, kind: str) -> tuple[list[float], float, float]:
+    """Returns ten seconds' delays after the warm-up, and the cores that it and the machine used."""
     warm_up = WARM_UP_SECONDS * RATE
     records = list(bench.late_labels("sms", warm_up + max(bench.scaled(10 * RATE), RATE)))
+    client = kind if kind in CLIENTS else CLIENTS[0]
     with BenchGroup(bench, broker, client, partitions=PARTITIONS) as group:
-        found = delays(group, group.start(*_SETTINGS).wait_ready(), records)
-    return [delay for number, delay in found.items() if number >= warm_up]
+        if kind in CLIENTS:
+            worker = group.start(*_SETTINGS).wait_ready()
+        else:
+            worker = group.start_peer(kind)
+            time.sleep(WARM_UP_SECONDS)  # It has no way to say that it is ready.
+        process = psutil.Process(worker.process.pid)
+        process.cpu_percent()  # Each of these two measures from its last call.
+        psutil.cpu_percent(percpu=True)
+        found = delays(group, worker, records)
+        own, busy = process.cpu_percent() / 100, sum(psutil.cpu_percent(percpu=True)) / 100
+    return [delay for number, delay in found.items() if number >= warm_up], own, busy
 
 
 def delays(group: BenchGroup, worker: WorkerProcess, records: list[Keyed]) -> dict[int, float]:
@@ -93,7 +111,7 @@ def delays(group: BenchGroup, worker: WorkerProcess, records: list[Keyed]) -> di
     def send() -> None:
         sent = 0
         while sent < len(ticks):
-            time.sleep(0.002)
+            time.sleep(_SEND_SECONDS)
             due = min(int((time.perf_counter() - started) * RATE), len(ticks))
             for tick in ticks[sent:due]:
                 for key, value in tick:

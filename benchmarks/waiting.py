@@ -107,21 +107,21 @@ def wide_events(bench: Bench) -> Iterator[str]:
     """Sends events of 500 synthetic numbers, which wait, to a model that knows 77 classes."""
     taught, count = 4 * 77, max(bench.scaled(2000), 100)
     with kafka(bench) as broker, BenchGroup(bench, broker, "confluent") as group:
-        worker = group.start().wait_ready()
 
-        def sizes_after(records: Iterable[Keyed], read: int) -> tuple[float, int]:
-            group.load(records)
-            worker.wait_for(lambda: _events_read(worker) == read, timeout=900)
+        def sizes_after(records: Iterable[Keyed], count: int) -> tuple[float, int, float]:
+            drained = _drain(group, records, count)
             time.sleep(2)  # The gauges follow within a second.
+            by_metric = _disk_bytes(drained.worker)
+            drained.worker.stop()  # or it might trim the topics while they are read
             topics = (group.kafka.state_topic + suffix for suffix in _STATE_TOPICS)
-            written = (record for topic in topics for record in group.read(topic))
-            return _disk_bytes(worker), sum(len(record.value) for record in written)
+            in_topics = sum(len(record.value) for topic in topics for record in group.read(topic))
+            return by_metric, in_topics, drained.peak_mb
 
-        before = sizes_after(_wide(range(taught), 500, 77), taught)
-        after = sizes_after(_wide(range(taught, taught + count), 500), taught + count)
-        by_metric, in_topics = ((new - old) / count for old, new in zip(before, after, strict=True))
-        yield f"a waiting event of 500 numbers and 77 classes: {by_metric:,.0f} bytes by the metric"
-        yield f"  and {in_topics:,.0f} in the state topics; peak {_peak(worker):,.0f} MB"
+        *before, _ = sizes_after(_wide(range(taught), 500, 77), taught)
+        *after, peak = sizes_after(_wide(range(taught, taught + count), 500), count)
+    by_metric, in_topics = ((new - old) / count for old, new in zip(before, after, strict=True))
+    yield f"a waiting event of 500 numbers and 77 classes: {by_metric:,.0f} bytes by the metric"
+    yield f"  and {in_topics:,.0f} in the state topics; the worker's peak was {peak:,.0f} MB"
     half = count // 2
     records = [*_wide(range(half), 2000, 256), *_wide(range(half, count), 2000)]
     log = bench.write("wide.jsonl", (value for _, value in records))
