@@ -10,7 +10,7 @@ from benchmarks.harness import Bench, chunks, megabytes, spread, timed
 from stream_nb.backtest.protocol.options import parse_protocol
 from stream_nb.backtest.replay import Listeners, replay
 from stream_nb.backtest.summary import Summary
-from stream_nb.changelog import journal
+from stream_nb.changelog import commits
 from stream_nb.changelog.progress import Progress
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.warming import warm_up
@@ -27,22 +27,22 @@ from stream_nb.storage import encoding
 
 
 def following(bench: Bench) -> Iterator[str]:
-    """Times what another worker's label costs: reading its journal entry, and learning it."""
+    """Times what another worker's label costs: reading its commit, and learning it."""
     settings, size, count = Settings(), 2000, bench.scaled(200_000)
     owner, builder, entries = Engine(Model(settings)), EventBuilder(settings), []
     for chunk in chunks(bench.lines("sms", count, labelled_every=2), size):
         events, _ = builder.build(map(Record, chunk, itertools.repeat(""), itertools.count()))
-        entry = journal.commit_of(owner.ledger(0), Progress(), owner.process(events))
+        entry = commits.commit_of(Progress(), owner.process(events), 1000)
         entries.append(encoding.encode(encoding.COMMIT, entry))
 
     def follow() -> None:
         models = Engine(Model(settings)).models
         for data in entries:
-            journal.teach(models, 0, [encoding.decode(encoding.COMMIT, data, journal.Commit)])
+            commits.teach(models, 0, [encoding.decode(encoding.COMMIT, data, commits.Commit)])
 
     (seconds,) = bench.medians(lambda: timed(follow))
     size_each = sum(map(len, entries)) / count
-    yield f"{2 * seconds / count * 1e6:.1f} µs a label; {size_each:.0f} journal bytes an event"
+    yield f"{2 * seconds / count * 1e6:.1f} µs a label; {2 * size_each:.0f} bytes a label"
 
 
 def restore_and_save(path: Path, runs: int) -> list[str]:

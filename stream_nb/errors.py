@@ -31,6 +31,10 @@ class Unavailable(StreamNBError):
     """A broker or a schema registry did not answer, or a commit failed. Trying again may help."""
 
 
+class DiskFault(StreamNBError):
+    """The local files are damaged, or cannot be written. They are a cache, so nothing is lost."""
+
+
 def quoted(text: str, limit: int = 60) -> str:
     """A user's text for a message: short, and with no character that a terminal would obey."""
     return f'"{printable(text[:limit])}{"…" if len(text) > limit else ""}"'

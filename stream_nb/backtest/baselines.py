@@ -10,15 +10,11 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.engine.engine import Result
-from stream_nb.engine.join.spans import Spans
-from stream_nb.engine.ledger.entry import Receipts
 from stream_nb.metrics.outcomes import Outcomes, Revisions
 from stream_nb.model.classes import Classes
 from stream_nb.model.layout import LEARN, resized
 
 NAMES = ("majority", "last_label")
-
-_RECEIPT = ""  # no model has this name
 
 
 class Guessed(NamedTuple):
@@ -33,24 +29,19 @@ class Baselines:
         self._last = -1
 
     def follow(self, result: Result) -> dict[str, Guessed]:
-        """For the same labels as the model. Leaves receipts, so it comes before `remember`."""
-        plan, run = result.plan, result.answer
-        learned = np.zeros(len(result.steps), bool)
-        learned[run.steps] = result.steps["change"][run.steps] == LEARN
-        labels = run.outcomes.rows["truth"][learned[run.steps]]
+        """Guesses for the same labels as the model. It notes each guess with its prediction."""
+        plan, run, marks = result.plan, result.answer, result.marks
+        judged, learned = run.evaluation.tasks, np.zeros(len(plan.tasks), bool)
+        learned[judged] = plan.tasks["change"][judged] == LEARN
+        labels = run.outcomes.rows["truth"][learned[judged]]
         states = np.stack([self._majorities(labels), np.append(self._last, labels)], axis=1)
         self._last = int(states[-1, 1])
-        scoring = result.steps["scored"]
-        guesses = states[np.cumsum(learned) - learned].astype(np.int32)  # by step
-        (scored,) = np.nonzero(scoring)
-        plan.leave(_RECEIPT, scored, Spans(guesses.view(np.int64)[:, 0], scored, scored + 1))
+        guesses = states[(np.cumsum(learned) - learned)[plan.serving]].astype(np.int32)
+        marks.rows["note"][: marks.fresh] = guesses.view(np.int64)[:, 0]
 
         before, after, served = run.revisions
-        by_outcome = {it.outcome: it.receipts for it in plan.revisions}
-        revised = _guesses([by_outcome[it] for it in after.rows["number"].tolist()])
-        late = run.steps[~scoring[run.steps]]
-        guesses[late] = _guesses([plan.receipts[step] or {} for step in late.tolist()])
-        first = guesses[run.steps]
+        first = _guesses(marks.rows["note"][marks.rows_of(plan.tasks["served"][judged])])
+        revised = _guesses(marks.rows["note"][run.evaluation.revised])
         return {
             name: Guessed(
                 _with(run.outcomes, first[:, n]),
@@ -79,8 +70,8 @@ class Baselines:
         return np.where(leaders >= width, by_name[::-1][leaders % width], -1)
 
 
-def _guesses(receipts: list[Receipts]) -> Array:
-    return np.frombuffer(b"".join([it[_RECEIPT] for it in receipts]), np.int32).reshape(-1, 2)
+def _guesses(notes: Array) -> Array:
+    return notes.view(np.int32).reshape(-1, 2)
 
 
 def _with(outcomes: Outcomes, predicted: Array) -> Outcomes:

@@ -7,7 +7,9 @@ import numpy as np
 from stream_nb.backtest.display import plural
 from stream_nb.backtest.protocol.options import Protocol
 from stream_nb.engine.engine import Result
-from stream_nb.engine.join.mishaps import EVENTS_PUSHED_OUT, advice
+from stream_nb.engine.join import clock
+from stream_nb.engine.join.misses import EVENTS_PUSHED_OUT, advice
+from stream_nb.engine.partition import PartitionState
 from stream_nb.errors import listed, quoted
 from stream_nb.events.event import Event
 from stream_nb.metrics.selection import MistakeWatch
@@ -31,8 +33,10 @@ class Cautions:
         self._support = np.zeros(0, np.int64)
         self._latest_label = -1
         self._runs = self._past_window = self._unmatched = 0
+        self._refuted: clock.Refuted | None = None
+        self._jump_back: list[tuple[float, float]] = []
         self._label_refused = self._scored = False
-        self._mishaps: dict[str, str] = {}  # by cause, the first detail
+        self._misses: dict[str, str] = {}  # by cause, the first detail
 
     def read(self, events: Sequence[Event]) -> None:
         """A batch's two ends are enough to tell a log that runs backwards."""
@@ -52,17 +56,22 @@ class Cautions:
         self._mistakes.add(result.outcomes, answers, result.answer.unanswered)
         self._answers |= bool(answers.any())
         self._label_refused |= any(it.reason == "bad_label" for it in result.plan.rejections)
-        for cause, detail in result.plan.mishaps:
-            self._mishaps.setdefault(cause, detail)
+        for cause, detail in result.plan.misses:
+            self._misses.setdefault(cause, detail)
+        if refuted := result.plan.refuted:
+            earlier = self._refuted.events if self._refuted else 0
+            self._refuted = (self._refuted or refuted)._replace(events=earlier + refuted.events)
+        self._jump_back = self._jump_back or [jump for jump in result.plan.jumps if jump[0] < 0][:1]
         self._unmatched += result.plan.losses.labels
         if self._window is not None:
-            self._past_window += int(np.count_nonzero(np.array(result.plan.delays) > self._window))
+            self._past_window += int(np.count_nonzero(result.plan.delays > self._window))
 
-    def warnings(self, classes: Sequence[str], waiting: int) -> Iterator[str]:
-        """`waiting` counts the labels that are still without their event."""
+    def warnings(self, classes: Sequence[str], partition: PartitionState) -> Iterator[str]:
+        waiting = partition.store.early_labels
         yield from self._of_label_field(len(classes), waiting)
         yield from self._of_order()
-        for cause, detail in self._mishaps.items():
+        yield from self._of_clock(partition)
+        for cause, detail in self._misses.items():
             # Events that no label came for were no loss.
             if cause != EVENTS_PUSHED_OUT or self._unmatched + waiting:
                 yield advice(cause, detail)
@@ -77,7 +86,7 @@ class Cautions:
         if unmatched := self._unmatched + waiting:
             yield (
                 f"{plural(unmatched, 'label')} met no event with the same id, and went unused; "
-                "check events.id, or raise labels.window or labels.max_bytes"
+                "check events.id, or raise labels.window or labels.max_disk_bytes"
             )
 
     def _of_label_field(self, classes: int, waiting: int) -> Iterator[str]:
@@ -110,6 +119,16 @@ class Cautions:
             yield (
                 "the log is sorted by label, so these figures say little about a live stream; "
                 "put it in time order, or shuffle it with --shuffle"
+            )
+
+    def _of_clock(self, partition: PartitionState) -> Iterator[str]:
+        if self._refuted:
+            yield clock.refutation(self._refuted)
+        yield from (clock.announcement(*jump) for jump in self._jump_back)
+        if doubted := clock.in_doubt(partition.clock):
+            yield (
+                f"the log ends with {plural(doubted, 'event')} dated far ahead of the stream's "
+                "clock, too few to move it, so they counted at the clock's time"
             )
 
     def _of_decisions(self, classes: Sequence[str]) -> Iterator[str]:

@@ -1,7 +1,5 @@
 """What a backtest can estimate from the labels that were asked for, and how many of those came."""
 
-import numpy as np
-
 from stream_nb.backtest.summary import ActionEstimates, ClassEstimates, Estimates
 from stream_nb.engine.engine import Result
 from stream_nb.engine.sampling import Sampling
@@ -32,10 +30,10 @@ class Estimator:
     def add(self, result: Result, revisions: Revisions) -> None:
         self._samples.add(result.outcomes)
         self._samples.revise(revisions)
-        self._requested += result.answer.requested
-        self._awaits_confirmations &= not result.plan.matured
+        self._requested += result.requested
+        self._awaits_confirmations &= not result.plan.tasks["is_due"].any()
         predictions = result.predictions
-        served = np.fromiter(map(self._sampling.is_served, predictions.events), bool)
+        served = result.marks.are_served
         classes, actions = [*predictions.classes, None], [*predictions.actions, None]
         pairs = predictions.labels[served].tolist(), predictions.choices[served].tolist()
         for label, choice in set(zip(*pairs, strict=True)):

@@ -57,4 +57,4 @@ def _is_same(path: Path, other: str | Path | int) -> bool:
 
 
 def write_predictions(stream: BinaryIO, predictions: Predictions) -> None:
-    stream.write(b"\n".join([*predictions.encoded(range(len(predictions))), b""]))
+    stream.write(predictions.lines())

@@ -125,11 +125,11 @@ def _declaring(settings: Settings, column: str | None, kind: FeatureType) -> Set
 
 @contextmanager
 def counted(batches: Iterable[list[Event]]) -> Iterator[tuple[int, Iterator[list[Event]]]]:
-    """The number of events, and the events again. They wait on disk, so even a pipe will do."""
+    """Counts the events that have features, and gives all again. They wait on disk, so even a pipe will do."""
     count, encode = 0, msgspec.msgpack.Encoder().encode
     with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
         for events in batches:
-            count += len(events)
+            count += sum(event.features is not None for event in events)
             packed = encode(events)
             try:
                 spool.write(len(packed).to_bytes(_LENGTH_BYTES) + packed)

@@ -1,9 +1,13 @@
 """One backtest: a log goes through the engine under a protocol, and is summed up."""
 
 import math
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+
+import numpy as np
 
 from stream_nb.backtest.baselines import Baselines, Guessed
 from stream_nb.backtest.cautions import Cautions
@@ -19,16 +23,21 @@ from stream_nb.backtest.simulation import ErrorSplit
 from stream_nb.backtest.summary import Summary, class_figures
 from stream_nb.backtest.thresholds import Thresholds
 from stream_nb.engine.engine import Engine, Result
-from stream_nb.engine.join.confirming import settle_deferred
+from stream_nb.engine.join import layout
 from stream_nb.engine.join.plan import Plan
+from stream_nb.engine.partition import PartitionState
 from stream_nb.engine.predictions import Predictions
 from stream_nb.engine.sampling import Sampling
+from stream_nb.engine.store.records import DEFERRED
+from stream_nb.engine.store.retention import Retention
+from stream_nb.engine.store.store import WAITING_LOG
 from stream_nb.errors import InputError, listed, printable, quoted
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event
 from stream_nb.metrics.tally import ratio
 from stream_nb.records import Record, Rejection
 from stream_nb.sources.batch import BATCH_RECORDS
+from stream_nb.storage.disk import LocalDisk
 
 Progress = Callable[[int, float | None], None]  # events so far, and the share done
 
@@ -58,7 +67,10 @@ def replay(
 ) -> Summary:
     """The models learn as it goes. For a wanted `precision`, it also finds the thresholds."""
     scorecard = _scorecard(engine, protocol, precision)
-    return _Replay(names, engine, protocol, listeners or Listeners(), scorecard).run()
+    with closing(LocalDisk(engine.settings.worker.directory)) as disk:
+        window, salt = engine.settings.metrics.window, secrets.randbits(63)
+        engine.partitions[0] = PartitionState(0, window, disk=disk, salt=salt)
+        return _Replay(names, engine, protocol, listeners or Listeners(), scorecard).run()
 
 
 def _scorecard(engine: Engine, protocol: Protocol, precision: float | None) -> Scorecard:
@@ -100,11 +112,11 @@ class _Replay:
             need_label=not self._pretrained,
             delay_column=protocol.delay_column,
         )
-        self._ledger, engine.has_journal = engine.ledger(0), False
+        self._partition = engine.partition(0)
         self._schedule = Schedule(protocol, settings) if protocol.moves_labels else None
         if self._schedule:
             # A moved label must find its event however late it is. A warning tells the difference.
-            self._ledger.window = math.inf
+            engine.retention = Retention(math.inf, math.inf, math.inf)
         self._policy = Policy(protocol.policy, engine) if protocol.policy else None
         engine.models.under_policy = self._policy is not None
         self._comparison = ModelComparison(engine) if len(engine.models) > 1 else None
@@ -125,11 +137,11 @@ class _Replay:
             self._deliver_the_rest(learning=True, counts=True)
         else:
             with counted(batches) as (total, again):
-                self._check_usable(total)
+                self._check_usable(self._first is not None)
                 self._held_out = self._protocol.held_out(total, self._pretrained)
                 self._run_holdout(again, total - self._held_out, total)
         self._catch_up()
-        self._check_usable(self._events)
+        self._check_usable(self._events > 0)
         self._notes.sum_up()
         self._check_labelled()
         self._warn()
@@ -148,15 +160,17 @@ class _Replay:
     def _run_holdout(self, batches: Iterable[list[Event]], boundary: int, total: int) -> None:
         done = 0
         for events in batches:
-            cut = max(boundary - done, 0)
+            # A label is no event: it stays on the side of the event before it.
+            places = [place for place, event in enumerate(events) if event.features is not None]
+            cut = 0 if done > boundary else [*places[boundary - done :], len(events)][0]
             if cut:
                 self._take(events[:cut], learning=True, counts=False)
-            if done <= boundary < done + len(events):
+            if done <= boundary < done + len(places):
                 # Labels still on their way come too late to be learned, and are not the holdout's.
                 self._deliver_the_rest(learning=False, counts=False)
             if cut < len(events):
                 self._take(events[cut:], learning=False, counts=True)
-            done += len(events)
+            done += len(places)
             self._listeners.progress(done, (1 + done / total) / 2)
         self._deliver_the_rest(learning=False, counts=True)
 
@@ -172,16 +186,22 @@ class _Replay:
         for part in self._policy.parts(events) if self._policy else [events]:
             for event in () if learning else part:
                 event.learn = False
-            for batch in self._engine.batches(part, explain=counts and self._listeners.explain):
+            for batch in self._engine.batches(part, 0, explain=counts and self._listeners.explain):
                 self._process(self._engine.join(batch), learning, counts)
 
     def _deliver_the_rest(self, *, learning: bool, counts: bool) -> None:
         while self._schedule and (labels := self._schedule.release(limit=BATCH_RECORDS)):
             self._deliver(labels, learning, counts)
-        if self._schedule and self._settings.labels.confirm_after and self._first:
-            plan = self._engine.plan(0)
-            settle_deferred(plan, self._engine.gate(), self._first)
-            self._process(plan, learning, counts)
+        if self._schedule and self._settings.labels.confirm_after:
+            # For the truth, the reported mistakes whose time is not up yet are judged too.
+            for table in self._partition.store.tables(WAITING_LOG):
+                (rows,) = np.nonzero(
+                    (table.rows["outcome"] == DEFERRED) & (table.rows["label"] >= 0)
+                )
+                if len(rows):
+                    self._process(
+                        self._engine.joiner(0).order(table, rows, layout.DUE), learning, counts
+                    )
 
     def _reject(self, rejections: list[Rejection]) -> None:
         self._notes.reject(rejections)
@@ -202,7 +222,7 @@ class _Replay:
             self._listeners.predictions(result.predictions)
         if counts:
             self._unscored = result, guessed
-            if len(result.steps) < _FEW_STEPS:
+            if len(plan.tasks) < _FEW_STEPS:
                 self._catch_up()
             self._error_split.add(result)
             if self._comparison:
@@ -213,13 +233,12 @@ class _Replay:
 
     def _catch_up(self) -> None:
         """What is left to do for the last batch. None of it reads the models."""
-        self._ledger.pack()
         if self._unscored:
             self._scorecard.add(*self._unscored)
             self._unscored = None
 
-    def _check_usable(self, events: int) -> None:
-        if not events:
+    def _check_usable(self, has_events: bool) -> None:
+        if not has_events:
             self._notes.sum_up()
             fault = "no line is a usable event" if self._notes.bad_lines else "the log is empty"
             raise InputError(printable(f"{', '.join(self._names)}: {fault}"))
@@ -228,7 +247,7 @@ class _Replay:
         if (
             not len(self._model.classes)
             and self._first
-            and not self._ledger.claims
+            and not self._partition.bookmarks.labels_by_source
             and "bad_label" not in self._notes.bad_lines
         ):
             fields = list(EventBuilder(self._settings).fields(self._first))
@@ -247,9 +266,7 @@ class _Replay:
                 warn(
                     f"{plural(delays.undelayed, 'label')} had no delay or no time, and came at once"
                 )
-        for warning in self._cautions.warnings(
-            self._model.classes.names, self._ledger.early_labels
-        ):
+        for warning in self._cautions.warnings(self._model.classes.names, self._partition):
             warn(warning)
 
     def _summary(self) -> Summary:

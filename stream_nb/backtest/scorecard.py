@@ -2,14 +2,11 @@
 
 from collections import Counter
 
-import numpy as np
-
 from stream_nb.backtest import baselines
 from stream_nb.backtest.estimating import Estimator
 from stream_nb.backtest.summary import ActionFigures, Baseline, DriftMark, class_figures
 from stream_nb.backtest.thresholds import Thresholds
 from stream_nb.engine.engine import Result
-from stream_nb.engine.judging import Run
 from stream_nb.metrics.drift import DriftDetector
 from stream_nb.metrics.estimates import ACTION_PRECISION, Sample, Samples
 from stream_nb.metrics.expectations import Expectations
@@ -53,10 +50,10 @@ class Scorecard:
         ):
             tally.add(outcomes)
             tally.revise(revisions.since(self._first_outcome))
-        self.predictions += int(result.steps["scored"].sum())
-        self._delay_sum += sum(result.plan.delays)
+        self.predictions += len(result.predictions)
+        self._delay_sum += float(result.plan.delays.sum())
         self._delay_count += len(result.plan.delays)
-        self._expect(run)
+        self.expectations.merge(run.predictions.expectations(slice(None)))
         revisions = run.revisions.since(self._first_outcome)
         if self._decision.has_actions:
             self._actions += result.predictions.count(slice(None))[1]
@@ -66,17 +63,6 @@ class Scorecard:
             self.estimator.add(result, revisions)
         if self.thresholds:
             self.thresholds.add(result.predictions, run.outcomes, revisions)
-
-    def _expect(self, run: Run) -> None:
-        scored = np.flatnonzero(run.scores.work.steps["scored"])
-        if self._decision.is_plain and np.array_equal(run.steps, scored):
-            # Each event came with its label, so the outcomes have it all, at no further cost.
-            rows = run.outcomes.rows
-            self.expectations.classes.add(
-                run.outcomes.classes, rows["predicted"], rows["confidence"]
-            )
-        else:
-            self.expectations.merge(run.predictions.expectations(np.arange(len(scored))))
 
     @property
     def label_delay(self) -> float | None:

@@ -1,7 +1,11 @@
-"""A group's state, which Kafka keeps in two topics.
+"""A group's state, which Kafka keeps in five topics.
 
-The journal has a partition for each ledger. It holds a commit for each batch, the events that the
-batch forwarded to other ledgers and, now and then, a snapshot of the ledger. The model topic has
-snapshots of the models, each naming the commits that it includes. Every worker follows every
-journal partition, so all serve the same counts. Only `reader` does any I/O.
+    STATE               a commit for each batch: its model updates, and how far its partition has come
+    STATE-model         snapshots of the models, each naming the commits that it includes; commands
+    STATE-waiting       the changelog of each partition's waiting events
+    STATE-labelled      the changelog of its labelled events
+    STATE-repartition   records on their way to the partition that owns their id
+
+Every worker follows the first two, so all serve the same counts. Only a partition's owner reads its
+part of the other three. Each is appended to, and trimmed from its start.
 """

@@ -7,18 +7,22 @@ committed, so one that a crash cut off is skipped.
 import re
 from typing import NamedTuple
 
-from stream_nb.errors import StateError
+from stream_nb.errors import StateError, StreamNBError
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.records import Record
 
-COMMIT = "entry"  # numbered from 1 in each journal partition
-LEDGER, LEDGER_END = "ledger", "ledger-end"  # pages, numbered by the last commit that they include
-FORWARD = "forward"  # numbered likewise; its piece is its home
+COMMIT, CHECKPOINT = "entry", "checkpoint"  # numbered together, from 1 in each partition
+STORE_CHANGE = "events"  # numbered by its commit
+FORWARDS = "forwards"  # numbered by the partition that wrote it
 MODEL, MANIFEST = "model", "manifest"
 
 CHUNK_BYTES = 512 * 1024
 
 _KEY = re.compile(rb"([a-z-]+) (\d{1,18}) (\d{1,9}) (\d{1,9}) (\d{1,9})")
+
+
+class Gap(StreamNBError):
+    """Records were deleted before we had read them. Restoring from newer snapshots may mend it."""
 
 
 class Message(NamedTuple):
@@ -51,6 +55,11 @@ class Assembler:
     def __init__(self) -> None:
         self._name: tuple[bytes, ...] = ()
         self._records: list[Record] = []
+
+    @property
+    def begun(self) -> Record | None:
+        """The first record of a message that is not whole yet."""
+        return self._records[0] if self._records else None
 
     def add(self, record: Record) -> Message | None:
         key = _key(record)

@@ -1,6 +1,6 @@
 """Orders to a whole group. They travel in the model topic, which every worker follows.
 
-Each ledger's owner carries them out in order, and reports in its progress.
+Each partition's owner carries them out in order, and reports in its progress.
 """
 
 import msgspec
@@ -19,7 +19,7 @@ class Command(msgspec.Struct):
 
     token: Natural  # its sender finds the reports by this
     order: Undo | Erase | None  # None only asks whether workers are there
-    after: dict[int, Natural]  # the journal's ends: events on their way to a home are included
+    after: dict[int, Natural]  # the repartition topic's ends: events on their way are included
 
     def record(self, topic: str) -> Outgoing:
         return Outgoing(topic, encoding.encode(encoding.COMMAND, self), KEY, partition=0)

@@ -26,7 +26,7 @@ class Manifest(msgspec.Struct):
 
     group: str  # Kafka fences within one group only, so no other may write here
     first_partitions: Natural  # how many there were when the group began
-    # By journal partition:
+    # By partition of the state topic:
     commits: dict[int, Natural] = {}  # the last that the models include
     offsets: dict[int, Natural] = {}  # where to read on from
     read_commits: dict[int, Natural] = {}  # the last before there; our own are read back late
@@ -49,7 +49,7 @@ class ModelTopic:
         self.number = 0  # of that snapshot
         self.manifest_offset: int | None = None
         self.renewal_bytes = 0  # of the manifests that have renewed it
-        self.commands: dict[int, Command] = {}  # by offset, until every ledger has done them
+        self.commands: dict[int, Command] = {}  # by offset, until every partition has done them
         self._assembler = Assembler()
         self._models: list[Message] = []
 
@@ -61,7 +61,7 @@ class ModelTopic:
         if message is None:
             return None
         self.offset = message.end
-        models, self._models = [it for it in self._models if it.number == message.number], []
+        models, self._models = [old for old in self._models if old.number == message.number], []
         if message.kind == chunks.MODEL:
             # A piece comes twice when the topic is read again, as while a group is being founded.
             self._models = [*models[: message.piece], message] * (message.piece <= len(models))
@@ -71,7 +71,7 @@ class ModelTopic:
         manifest = encoding.decode(encoding.MANIFEST, message.data, Manifest)
         if models and len(models) == len(manifest.models):
             self.number, self.snapshot_offset = message.number, models[0].first.offset
-            self.snapshot_bytes, self.renewal_bytes = sum(len(it.data) for it in models), 0
+            self.snapshot_bytes, self.renewal_bytes = sum(len(model.data) for model in models), 0
         elif not models and message.number == self.number and self.snapshot_offset is not None:
             self.renewal_bytes += len(message.data)
         else:

@@ -66,8 +66,8 @@ def undo(
     else:
         older = "" if horizon is None else f" from before {_shown(horizon)}, or"
         print(
-            f"Too old to reach: {report.out_of_reach:,}. They are{older} no longer remembered or "
-            "without an id, and any of them in the span stay learned."
+            f"Too old to reach: {report.out_of_reach:,}. They are{older} no longer remembered, "
+            "and any of them in the span stay learned."
         )
     if not report.labels and not report.out_of_reach:
         print("warning: no such label is remembered; check --source and the span", file=sys.stderr)

@@ -1,36 +1,43 @@
-"""Processes batches of events in three stages: join them, run the models, and remember.
+"""Takes a batch of events in a straight line: join, score and learn, decide, evaluate, remember.
 
 Each event is scored against exactly the labels before it, however the events are batched.
 """
 
 import operator
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine import judging, serving, sizing
-from stream_nb.engine.gate import ModelGate
-from stream_nb.engine.join import mishaps
-from stream_nb.engine.join.history import Ranking
-from stream_nb.engine.join.machine import Join, Rules
+from stream_nb.engine import served, sizing
+from stream_nb.engine.evaluation import Evaluation, Evaluator
+from stream_nb.engine.join import misses
+from stream_nb.engine.join.clock import Limits
+from stream_nb.engine.join.join import Join
+from stream_nb.engine.join.layout import Rules
 from stream_nb.engine.join.plan import Plan
-from stream_nb.engine.judging import Run
-from stream_nb.engine.ledger.entry import State
-from stream_nb.engine.ledger.ledger import Ledger, Losses, allowance
-from stream_nb.engine.ledger.packing import Written, encoded
-from stream_nb.engine.ledger.timeline import Limits
+from stream_nb.engine.learning import Marks, Scored, score_and_learn
 from stream_nb.engine.models import Models, Numbering
+from stream_nb.engine.partition import PartitionState
 from stream_nb.engine.predictions import Predictions
+from stream_nb.engine.sampling import Sampling
+from stream_nb.engine.spans import Spans, chained
+from stream_nb.engine.store import cleaning
+from stream_nb.engine.store.records import EARLY
+from stream_nb.engine.store.retention import Retention
+from stream_nb.engine.store.store import MAX_BYTES
 from stream_nb.errors import InputError
-from stream_nb.events.columns import EventColumns, hashed
+from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event
-from stream_nb.metrics.outcomes import Outcomes
-from stream_nb.metrics.window import Window
+from stream_nb.metrics.outcomes import Outcomes, Revisions
+from stream_nb.model.forgetting import Clock
+from stream_nb.model.layout import LEARN
 from stream_nb.model.model import KernelRunner, Model
+from stream_nb.model.steps import Served
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.settings.named_models import DEFAULT
@@ -38,15 +45,64 @@ from stream_nb.settings.named_models import DEFAULT
 # A time that is wrong by this much does little harm, so it is believed at once.
 _HARMLESS_HALF_LIVES = 4
 _HARMLESS_SHARE_OF_WINDOW = 0.1
+# Room is made at fixed points of the input, so that the same events go at any size of batch.
+_POINTS_IN_CAP, _MOST_BETWEEN_POINTS = 256, 8 * 2**20
+_RECORD_BYTES, _CLASS_BYTES = 300, 20  # about what is stored beside an event's features
+_CLEANING_PACE = 64  # bytes of a log that may be cleared, for each byte of input
+_OVERFULL = 1.1
+_SWEEPS, _SWEEP_BYTES = (
+    1000,
+    2**21,
+)  # a store is swept so often in a window, and after so much input
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one model made of a batch."""
+
+    name: str
+    model: Model
+    plan: Plan
+    scored: Scored
+    predictions: Predictions
+    evaluation: Evaluation
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return self.evaluation.outcomes
+
+    @property
+    def revisions(self) -> Revisions:
+        return self.evaluation.revisions
+
+    @cached_property
+    def judged(self) -> list[Event]:
+        """By outcome: the label's record or, after an early label, the event itself."""
+        return self.plan.causes(self.evaluation.tasks)
+
+    @property
+    def answers(self) -> Array:
+        """By outcome: whether its label was given after the prediction had been served."""
+        tasks = self.plan.tasks
+        answers: Array = (~tasks["serves"] & (tasks["change"] == LEARN))[self.evaluation.tasks]
+        return answers
+
+    @property
+    def unanswered(self) -> int:
+        """How many predictions went out without a label."""
+        return int(np.count_nonzero(self.plan.tasks["serves"] & ~self.plan.tasks["judges"]))
 
 
 @dataclass(frozen=True)
 class Result:
     plan: Plan
-    steps: Array
-    runs: dict[str, Run]  # by model
-    answer: Run  # of the model that answers
-    entries: list[bytes] = field(default_factory=list)  # as the ledger took them
+    marks: Marks
+    runs: dict[str, Run]  # by model; the one that answers is first
+    kept: Array  # by prediction: whether it is remembered for its label
+
+    @property
+    def answer(self) -> Run:
+        return next(iter(self.runs.values()))
 
     @property
     def predictions(self) -> Predictions:
@@ -56,14 +112,33 @@ class Result:
     def outcomes(self) -> Outcomes:
         return self.answer.outcomes
 
+    @property
+    def requested(self) -> int:
+        """How many of the predictions the audit wants a label for. A repeat is not asked twice."""
+        return int(np.count_nonzero(self.marks.rows["requested"][: self.marks.fresh] & self.kept))
+
     @cached_property
     def labels(self) -> Counter[str]:
         """By what became of them: see LABEL_RESULTS."""
         results = Counter[str]()
         for (_, result), count in self.plan.labels.items():
             results[result] += count
-        results["misrouted"] = self.plan.mishaps[mishaps.OTHER_PARTITION, ""]
+        results["misrouted"] = self.plan.misses[misses.OTHER_PARTITION, ""]
         return results
+
+    def served(self) -> Spans:
+        """Returns each prediction as it is stored."""
+        fresh, entries = self.marks.fresh, []
+        for key, run in self.runs.items():
+            predictions, scores = (
+                run.predictions,
+                Served(*(row[:fresh] for row in run.scored.served)),
+            )
+            is_plain = np.full(fresh, predictions.decider.is_plain)
+            actions = served.Actions(predictions.actions, predictions.choices, is_plain)
+            class_keys = run.model.classes.keys[: len(predictions.classes)]
+            entries.append(served.entry(key, class_keys, scores, actions))
+        return served.encoded(self.marks.rows[:fresh], entries)
 
 
 class Engine:
@@ -77,87 +152,49 @@ class Engine:
             models.add(DEFAULT, DEFAULT, model)
         self.models, self.settings = models, settings or model.settings
         self.answer_with(model)
-        self.ledgers: dict[int, Ledger] = {}
-        self.sizes_elsewhere: dict[int, int] = {}  # of the ledgers that other workers hold
-        # The latest outcomes, by partition and model.
-        self.windows: dict[int, dict[str, Window]] = defaultdict(self.new_windows)
-        self.ranking = Ranking(self.settings.labels.rank)
-        # Without a journal, entries are encoded late, by `Ledger.pack`, or not at all.
-        self.has_journal = True
+        self.partitions: dict[int, PartitionState] = {}  # a driver may put in its own
+        self.sizes_elsewhere: dict[int, int] = {}  # of the stores that other workers hold
+        self.retention = Retention.of(self.settings)
 
     def answer_with(self, model: Model) -> None:
         self.model = model
-        self.answering = next(key for key, it in self.models.items() if it is model)
-        # So an event's first receipt is that of the model that answered.
+        self.answering = next(key for key, each in self.models.items() if each is model)
         self.running_order = sorted(self.models, key=lambda key: key != self.answering)
 
-    def ledger(self, partition: int) -> Ledger:
-        if partition not in self.ledgers:
-            self.ledgers[partition] = self.new_ledger()
-        return self.ledgers[partition]
-
-    def new_ledger(self) -> Ledger:
-        return Ledger(seconds(self.settings.labels.window), int(self.settings.labels.max_bytes))
-
-    def new_windows(self) -> dict[str, Window]:
-        return defaultdict(partial(Window, self.settings.metrics.window))
-
-    def batches(self, events: list[Event], *, explain: bool = False) -> list[list[Event]]:
-        """Cuts events into batches whose working memory is bounded. There is always one."""
-        events = EventColumns.of(events)
-        # A label or an edit may unlearn the earlier event under its id, and learn it again.
-        widths, sizes = np.array([events.widths, events.sizes]) + 2 * self._earlier_events(events)
-        labels = events.labels.union(
-            it.label
-            for ledger in self.ledgers.values()
-            for it in ledger.early.find(events.hashes)
-            if it.label
-        )
-        explain = explain or self.settings.predictions.explain or events.explains
-        costs = np.zeros(len(events), np.int64)
-        for model in self.models.values():
-            classes = len(labels.union(model.classes.names))
-            explains = explain and model is self.model
-            costs += sizing.step_bytes(model.settings.model, classes, widths, sizes, explains)
-        parts = list(sizing.cuts(costs))
-        return [events[part] for part in parts] if len(parts) > 1 else [events]
+    def partition(self, number: int) -> PartitionState:
+        """One that the driver has not provided is made here, in memory alone."""
+        if number not in self.partitions:
+            self.partitions[number] = PartitionState(number, self.settings.metrics.window)
+        return self.partitions[number]
 
     def process(
         self, events: Sequence[Event], partition: int = 0, *, now: float = 0, explain: bool = False
     ) -> Result:
-        """`now` dates the outcomes."""
+        """`now` is the driver's time, which dates the outcomes."""
         return self.remember(self.run(self.join(events, partition), now=now, explain=explain))
 
-    def predict(self, events: Sequence[Event], partition: int) -> Result:
-        """Answers events that another ledger will remember, and leaves their receipts on them."""
-        plan, limits = self.plan(partition), self._limits()
-        latest = limits.reference + limits.tolerance  # only their own ledger can believe a jump
-        plan.explains = EventColumns.of(events).explains
-        for event in events:
-            plan.serve(event, min(event.time or 0, latest))
-        return self.run(plan)
-
-    def plan(self, partition: int) -> Plan:
-        """An empty one. It must be run and remembered before the next is begun."""
-        ledger, numbering = self.ledger(partition), self.models.numbering
-        ledger.max_bytes = self._allowance(partition)
-        return Plan(partition, ledger, numbering.serials.get(partition, 0), numbering.tick)
-
-    def gate(self) -> ModelGate:
-        return ModelGate(self.model, self.models)
+    def predict(self, events: Sequence[Event], partition: int = 0) -> Result:
+        """Answers events without remembering them. Only their own partition can believe a jump."""
+        events, limits = EventColumns.of(events), self._limits()
+        times = np.minimum(np.nan_to_num(events.times), limits.reference + limits.tolerance)
+        return self.run(Plan.to_serve(partition, events, times))
 
     def join(self, events: Sequence[Event], partition: int = 0) -> Plan:
-        plan, events = self.plan(partition), EventColumns.of(events)
-        plan.explains = events.explains
-        self._check_times(events, plan.ledger)
-        labels = self.settings.labels
-        confirm_after = seconds(labels.confirm_after) if labels.confirm_after else None
-        editable, in_columns = labels.same_id == "update", not serving.takes_notes(self.models)
-        rules = Rules(self.ranking, editable, self._limits(), confirm_after, in_columns)
-        Join(plan, self.gate(), rules).take(events)
-        if len(self.ledgers) > 1:
+        """The plan must be run and remembered before the next one is made."""
+        events = EventColumns.of(events)
+        self._check_times(events, self.partition(partition))
+        plan = self.joiner(partition).take(events, self._limits())
+        if len(self.partitions) > 1 and not self.settings.routes_by_id:
             self._look_elsewhere(plan)
         return plan
+
+    def joiner(self, partition: int) -> Join:
+        labels, numbering = self.settings.labels, self.models.numbering
+        confirm_after = seconds(labels.confirm_after) if labels.confirm_after else 0.0
+        editable = labels.same_id == "update"
+        rules = Rules(partition, editable, bool(labels.rank), confirm_after, self.retention)
+        serial = numbering.serials.get(partition, 0)
+        return Join(self.partition(partition), rules, self.model, serial, numbering.tick)
 
     def run(
         self,
@@ -167,83 +204,142 @@ class Engine:
         explain: bool = False,
         runner: KernelRunner = operator.call,
     ) -> Result:
-        steps = plan.steps
-        explain = explain or self.settings.predictions.explain or plan.explains
-        runs = {
-            key: judging.run(self.models, key, plan, now, explain and key == self.answering, runner)
-            for key in self.running_order
-        }
-        self.models.numbering.count(plan.partition, steps)
-        return Result(plan, steps, runs, runs[self.answering])
+        explain = explain or self.settings.predictions.explain or plan.events.explains
+        sampling = Sampling(self.settings, self.models.under_policy)
+        marks, runs = Marks(plan, sampling), {}
+        for key in self.running_order:
+            model, name, answers = self.models[key], self.models.names[key], key == self.answering
+            scored = score_and_learn(
+                self.models,
+                key,
+                plan,
+                marks,
+                answers=answers,
+                explain=explain and answers,
+                runner=runner,
+            )
+            predictions = Predictions(model, (name, self.models.digests[key]), plan, marks, scored)
+            if answers:
+                fresh = marks.rows[: marks.fresh]
+                fresh["label"] = np.append(model.classes.keys, -1)[predictions.labels]
+                chosen = predictions.actions, predictions.choices
+                sampling.weigh(fresh, marks.are_served, marks.drawn, *chosen)
+                fresh["is_awaited"] = fresh["requested"] | predictions.fell_back
+            evaluator = Evaluator(model.classes, marks, scored, predictions, sampling)
+            runs[key] = Run(name, model, plan, scored, predictions, evaluator.evaluate(plan, now))
+        self.models.numbering.count(plan.partition, plan.tasks)
+        return Result(plan, marks, runs, np.zeros(marks.fresh, bool))
 
     def remember(self, result: Result) -> Result:
-        plan, ledger = result.plan, result.plan.ledger
-        data = encoded(plan.entries) if self.has_journal else None
-        blocks = plan.newcomers.blocks(plan.partition) if plan.newcomers else None
-        if data is not None:
-            result.entries.extend(data + (blocks.data if blocks else []))
-        ledger.write(Written(plan.entries, data, blocks))
-        ledger.count_claims(plan.claims)
-        self.sweep(plan.losses)
-        for cause, count in (
-            (mishaps.EVENTS_PUSHED_OUT, plan.losses.events_pushed_out),
-            (mishaps.LABELS_PUSHED_OUT, plan.losses.labels_pushed_out),
-        ):
-            if count:
-                plan.mishaps[cause, ""] = count
+        plan, marks = result.plan, result.marks
+        state, table = self.partitions[plan.partition], plan.table
+        # The rows that wait get the predictions that have now been made for them.
+        rows = marks.rows_of(table.rows["served"])
+        (fresh,) = np.nonzero((rows >= 0) & (rows < marks.fresh) & (table.rows["written"] > 0))
+        result.kept[rows[fresh]] = True
+        if len(fresh):
+            table.rows["served"][fresh] = len(table.served.starts) + rows[fresh]
+            table.served = chained(table.served, result.served())
+        state.store.max_memory = int(self.settings.labels.max_bytes) // len(self.partitions)
+        state.store.write(table)
+        self._clean(state, plan)
         for key, run in result.runs.items():
-            window = self.windows[plan.partition][key]
-            window.add(run.outcomes)
-            window.revise(run.revisions.after)
+            state.windows[key].add(run.outcomes)
+            state.windows[key].revise(run.revisions.after)
         return result
 
-    def sweep(self, losses: Losses) -> None:
-        """Forgets what is too old, and gives back the room that other partitions now need."""
-        for partition, ledger in self.ledgers.items():
-            if ledger.size:
-                ledger.max_bytes = self._allowance(partition)
-                ledger.sweep(losses)
+    def batches(
+        self, events: list[Event], partition: int | None = None, *, explain: bool = False
+    ) -> list[list[Event]]:
+        """Cuts events into batches whose working memory is bounded. There is always one.
 
-    def _earlier_events(self, events: EventColumns) -> Array:
-        """By event: the most features that another under its id has, and then the most bytes."""
-        most = np.zeros((2, len(events)), np.int64)
-        if (again := events.repeated).any():
-            _, ids = np.unique(events.hashes[again], return_inverse=True)
-            for row, own in zip(most, (events.widths, events.sizes), strict=True):
-                by_id = np.zeros(len(ids), np.int64)
-                np.maximum.at(by_id, ids, own[again])
-                row[again] = by_id[ids]
-        for ledger in self.ledgers.values():
-            np.maximum(most, ledger.events.measure(events.hashes), out=most)
-        return most
+        For a partition whose store is nearly full, it also cuts where room is to be made.
+        """
+        events = EventColumns.of(events)
+        explain = explain or self.settings.predictions.explain or events.explains
+        costs, classes = sizing.stored_bytes(events, self.partitions.values()), 0
+        for model in self.models.values():
+            own, explains = len(events.labels.union(model.classes.names)), model is self.model
+            caps, classes = model.settings.model, classes + own
+            costs += sizing.step_bytes(caps, own, events.widths, events.sizes, explain and explains)
+        ends = {part.stop for part in sizing.cuts(costs)}
+        if partition is not None:
+            state, sizes = self.partition(partition), events.sizes + _RECORD_BYTES
+            most = state.store.size + 2 * sizes.sum() + _CLASS_BYTES * classes * len(events)
+            if most > cleaning.LIVE_SHARE * self.disk_allowance(partition):
+                reached = state.bookmarks.input_bytes + np.append(0, sizes.cumsum())
+                ends.update(
+                    (np.flatnonzero(np.diff(reached // self._between_points())) + 1).tolist()
+                )
+        bounds = pairwise([0, *sorted(ends)])
+        return [events[start:end] for start, end in bounds] if len(ends) > 1 else [events]
 
-    def _allowance(self, partition: int) -> int:
-        sizes = self.sizes_elsewhere | {number: it.size for number, it in self.ledgers.items()}
-        del sizes[partition]
-        return allowance(int(self.settings.labels.max_bytes), sizes.values())
+    def disk_allowance(self, partition: int) -> int:
+        """Returns the partition's share of `labels.max_disk_bytes`, given what the others hold."""
+        sizes = self.sizes_elsewhere | {n: state.store.size for n, state in self.partitions.items()}
+        others = [int(size / cleaning.LIVE_SHARE) for n, size in sizes.items() if n != partition]
+        return min(cleaning.allowance(int(self.settings.labels.max_disk_bytes), others), MAX_BYTES)
 
-    def _timed_models(self) -> list[Model]:
-        return [it for it in self.models.values() if it.clock.half_life and not it.clock.in_labels]
+    def is_overfull(self, partition: int) -> bool:
+        """Says whether it must make room at once, as when others have come to need their share."""
+        room = cleaning.LIVE_SHARE * self.disk_allowance(partition)
+        return self.partitions[partition].store.size > _OVERFULL * room
+
+    def _between_points(self) -> int:
+        sharers = len(self.sizes_elsewhere.keys() | self.partitions.keys())
+        share = int(self.settings.labels.max_disk_bytes) // sharers // _POINTS_IN_CAP
+        return min(max(share, 1), _MOST_BETWEEN_POINTS)
+
+    def _clean(self, state: PartitionState, plan: Plan) -> None:
+        bookmarks, retention, between = state.bookmarks, self.retention, self._between_points()
+        size = int(plan.events.sizes.sum()) + _RECORD_BYTES * len(plan.events)
+        before, bookmarks.input_bytes = bookmarks.input_bytes, bookmarks.input_bytes + size
+        makes_room = before // between != bookmarks.input_bytes // between
+        makes_room |= not plan.events and self.is_overfull(state.number)
+        then, input_then = state.swept_at
+        is_stale = state.elapsed - then > min(retention.window, retention.keep_seconds) / _SWEEPS
+        if makes_room or is_stale or bookmarks.input_bytes - input_then > _SWEEP_BYTES:
+            spared = bookmarks.due_from if self.settings.labels.confirm_after else None
+            tick = self.models.numbering.tick
+            if cleaning.expire(state.store, retention, state.elapsed, tick, plan.losses, spared):
+                state.swept_at = state.elapsed, bookmarks.input_bytes
+        if makes_room:
+            work = _CLEANING_PACE * max(between, size)
+            cleaning.make_room(state.store, self.disk_allowance(state.number), work, plan.losses)
+        for cause, count in (
+            (misses.EVENTS_PUSHED_OUT, plan.losses.events_pushed_out),
+            (misses.LABELS_PUSHED_OUT, plan.losses.labels_pushed_out),
+        ):
+            if count:
+                plan.misses[cause, ""] = count
+
+    def _timed_clocks(self) -> list[Clock]:
+        clocks = (model.clock for model in self.models.values())
+        return [clock for clock in clocks if clock.half_life and not clock.in_labels]
 
     def _limits(self) -> Limits:
-        clocks = [model.clock for model in self._timed_models()]
+        clocks, window = self._timed_clocks(), seconds(self.settings.labels.window)
         harmless = [_HARMLESS_HALF_LIVES * (clock.half_life or 0) for clock in clocks]
         return Limits(
-            min([_HARMLESS_SHARE_OF_WINDOW * seconds(self.settings.labels.window), *harmless]),
+            min([_HARMLESS_SHARE_OF_WINDOW * window, *harmless]),
             seconds(self.settings.events.max_time_jump),
+            window,
             max((clock.latest for clock in clocks), default=0.0),
         )
 
     def _look_elsewhere(self, plan: Plan) -> None:
-        early = [it.id for it in plan.entries if it.state is State.EARLY]
-        hashes = hashed(early)
-        for ledger in self.ledgers.values() if early else ():
-            if ledger is not plan.ledger and (found := int(ledger.events.holds(hashes).sum())):
-                plan.mishaps[mishaps.OTHER_PARTITION, ""] += found
+        """Under routing by key, a label may be waiting for an event that another partition has."""
+        rows = plan.table.rows
+        early = plan.table.ids.take((rows["state"] == EARLY) & (rows["written"] > 0))
+        for number, state in self.partitions.items() if len(early.starts) else ():
+            if number != plan.partition:
+                table, _ = state.store.load(state.store.find(state.store.keys(early)))
+                if found := int(np.count_nonzero(table.rows["state"] > EARLY)):
+                    plan.misses[misses.OTHER_PARTITION, ""] += found
 
-    def _check_times(self, events: Sequence[Event], ledger: Ledger) -> None:
-        timeless = self._timed_models() and not ledger.timeline.believed
-        if not timeless or any(it.time is not None for it in events):
+    def _check_times(self, events: EventColumns, state: PartitionState) -> None:
+        timeless = self._timed_clocks() and not state.clock["believed"][0]
+        if not timeless or not np.isnan(events.times).all():
             return
         if labelled := next((event for event in events if event.label is not None), None):
             raise InputError(

@@ -1,6 +1,7 @@
-"""The models that share one ledger, and the numbering of updates that they have in common."""
+"""The models that share one join, and the numbering of updates that they have in common."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from stream_nb.compiled import Array
 from stream_nb.engine import sizing
 from stream_nb.model.layout import LEARN, NOTHING, RELEARN, STEP, UNLEARN
-from stream_nb.model.model import Model
-from stream_nb.model.steps import ANY_SERIAL, UNJUDGED, Steps
+from stream_nb.model.model import KernelRunner, Model, Scores
+from stream_nb.model.steps import ANY_SERIAL, Served
 from stream_nb.model.store.fingerprint import digest
 from stream_nb.storage.encoding import Moment, Natural
 
@@ -79,55 +80,62 @@ class Models(dict[str, Model]):
     def named(self, name: str) -> Model:
         return next(self[key] for key, it in self.names.items() if it == name)
 
-    def signature(self, key: str) -> dict[str, str]:
-        """How a prediction names its model."""
-        return {"model": self.names[key], "model_digest": self.digests[key]}
-
     def teach(
         self, partition: int, classes: Sequence[str], updates: Array, features: list[bytes]
     ) -> None:
-        """Updates that were made elsewhere."""
-        known = max(len(model.classes) for model in self.values())
-        for part in sizing.cuts(sizing.update_bytes(known + len(classes), features)):
-            for key, model in self.items():
-                model.apply(self.steps(key, partition, classes, updates[part], features[part]))
-            self.numbering.count(partition, updates[part])
+        """Makes updates that were decided elsewhere."""
+        for key in self:
+            steps, widths = (
+                self.steps(key, partition, classes, updates),
+                np.zeros(len(updates), int),
+            )
+            for _ in self.run(key, partition, steps, features, widths):
+                pass
+        self.numbering.count(partition, updates)
 
-    def steps(
-        self,
-        key: str,
-        partition: int,
-        classes: Sequence[str],
-        updates: Array,
-        features: list[bytes],
-        judged: Array | None = None,
-        calibrates: Array | bool = False,
-    ) -> Steps:
-        """The updates in one model's terms. With `judged`, they are a plan's steps."""
+    def steps(self, key: str, partition: int, classes: Sequence[str], updates: Array) -> Array:
+        """Returns the updates in one model's terms. Their labels are places in `classes`."""
         model, start = self[key], self.starts[key]
         shift = start.serial_shift(partition)
         model.serials[partition] = self.numbering.serials.get(partition, 0) + shift
         merged = map(model.classes.merged, classes)
-        places = np.array([*(-1 if it is None else model.classes.add(it) for it in merged), -1])
-        columns = np.zeros(len(updates), STEP)
-        columns["change"], columns["label"] = updates["change"], places[updates["label"]]
-        columns["stamp"] = (
-            updates["tick"] + start.tick_shift if model.clock.in_labels else updates["time"]
+        places = np.array(
+            [*(-1 if name is None else model.classes.add(name) for name in merged), -1]
         )
-        columns["judged"] = UNJUDGED
-        if judged is not None:
-            columns["scored"], columns["judged"] = updates["scored"], judged
-            columns["calibrates"] = calibrates
-        dropped = (columns["label"] < 0) & (updates["label"] >= 0)
-        columns["change"][dropped], columns["judged"][dropped] = NOTHING, UNJUDGED
+        steps = np.zeros(len(updates), STEP)
+        steps["change"], steps["label"], steps["served"] = (
+            updates["change"],
+            places[updates["label"]],
+            -1,
+        )
+        in_labels = model.clock.in_labels
+        steps["stamp"] = updates["tick"] + start.tick_shift if in_labels else updates["time"]
+        steps["change"][(steps["label"] < 0) & (updates["label"] >= 0)] = NOTHING  # a dropped class
         (undone,) = np.nonzero(updates["change"] == UNLEARN)
         for step, (origin, serial) in zip(
             undone.tolist(), updates[["origin", "serial"]][undone].tolist(), strict=True
         ):
-            origin = partition if origin < 0 else origin
             if start.lacks(origin, serial):
-                columns["change"][step] = NOTHING
-            columns["serial"][step] = serial + shift if origin == partition else ANY_SERIAL
-        steps = model.steps(partition)
-        steps.extend(features, columns)
+                steps["change"][step] = NOTHING
+            steps["serial"][step] = serial + shift if origin == partition else ANY_SERIAL
         return steps
+
+    def run(
+        self,
+        key: str,
+        partition: int,
+        steps: Array,
+        features: list[bytes],
+        widths: Array,
+        served: Served | None = None,
+        explain: bool = False,
+        runner: KernelRunner = operator.call,
+    ) -> Iterator[tuple[int, Scores]]:
+        """Runs the steps in parts of bounded memory. Gives each part's first step and its scores."""
+        model, sizes = self[key], np.fromiter(map(len, features), np.int64, len(features))
+        costs = sizing.step_bytes(model.settings.model, len(model.classes), widths, sizes, explain)
+        for part in sizing.cuts(costs):
+            batch = model.steps(partition)
+            batch.extend(features[part], steps[part])
+            batch.served = served or batch.served
+            yield part.start, model.apply(batch, explain=explain, runner=runner)

@@ -1,188 +1,152 @@
-"""A batch's predictions as arrays, and each one as the JSON object that is served."""
+"""Decides: a batch's predictions as arrays, with the action that the decision rule takes on each."""
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
 from functools import cached_property
-from itertools import compress, repeat
-from operator import itemgetter
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import UNSET, UnsetType
 
 from stream_nb.compiled import Array
-from stream_nb.engine.sampling import Sampling
+from stream_nb.engine import json_lines
+from stream_nb.engine.join.plan import Plan
+from stream_nb.engine.learning import Marks, Scored
 from stream_nb.events.event import Event
 from stream_nb.metrics.expectations import Expectations
 from stream_nb.model.decision import Decider
 from stream_nb.model.inspect.explanation import explain
-from stream_nb.model.model import Model, Scores
+from stream_nb.model.model import Model
 
-NO_LABELS = "no label has been learned yet"
-ONE_CLASS = "only one class has been learned, so nothing was weighed against it"
-TOO_FEW = "fewer than two classes have decision.min_labels labels"
-ALL_IMPOSSIBLE = "every class has probability 0; use smoothing"
-
-_encode = msgspec.json.Encoder().encode
-
-
-class _Line(msgspec.Struct, gc=False):
-    file: str
-    line: int
-
-
-class _Offset(msgspec.Struct, gc=False):
-    topic: str
-    partition: int
-    offset: int
-
-
-class _Prediction(msgspec.Struct, gc=False):
-    id: str | None
-    label: str | None
-    decision: str | None
-    probabilities: dict[str, float]
-    learned: int
-    model: str
-    model_digest: str
-    source: _Line | _Offset
-    reason: str | UnsetType = UNSET
-    audit: bool | UnsetType = UNSET
-    risks: dict[str, float] | UnsetType = UNSET
-    explanation: dict[str, Any] | UnsetType | None = UNSET
+REASONS = [
+    "fewer than two classes have decision.min_labels labels",
+    "only one class has been learned, so nothing was weighed against it",
+    "every class has probability 0; use smoothing",
+    "no label has been learned yet",
+]
+TOO_FEW, ONE_CLASS, ALL_IMPOSSIBLE, NO_LABELS = REASONS
 
 
 class Predictions:
-    """One for each event that has features, labelled ones too, in input order."""
+    """One for each event that has features, labelled ones too, in input order.
+
+    The `signature` is the model's name and the digest of its settings.
+    """
 
     def __init__(
-        self,
-        model: Model,
-        decider: Decider,
-        scores: Scores,
-        events: list[Event],
-        signature: dict[str, str],
+        self, model: Model, signature: tuple[str, str], plan: Plan, marks: Marks, scored: Scored
     ) -> None:
-        self._signature = signature
-        self._model, self._decider, self._scores = model, decider, scores
-        self._steps = np.flatnonzero(scores.work.steps["scored"])
-        self.events = events
+        self._model, self._signature, self._plan = model, signature, plan
+        self._marks, self._parts = marks, scored.parts
+        self.decider = decider = Decider(model.settings.decision, model.classes)
         self.classes = decider.classes  # names the columns of `probabilities`
         self.actions = decider.actions
-        self.probabilities = scores.verdicts.probabilities[self._steps]
-        self.learned = scores.work.steps["learned"][self._steps]
-        self._ready = decider.ready(scores.work.steps)[self._steps]
+        served = scored.served.probabilities[: marks.fresh]
+        self._is_live = ~np.isnan(served)
+        self.probabilities = np.where(self._is_live, served, 0)
+        self.learned = scored.steps["learned"][plan.serving]
+        self._ready = decider.ready(scored.steps)[plan.serving]
         self.labels, self.choices, self._risks = decider.decide(
-            self.probabilities, scores.verdicts.likeliest[self._steps], self._ready
+            self.probabilities, scored.served.likeliest[: marks.fresh], self._ready
         )
 
     def __len__(self) -> int:
-        return len(self.events)
+        return len(self.labels)
 
     @cached_property
-    def drawn(self) -> list[bool]:
-        """For the audit sample."""
-        return Sampling(self._model.settings).draw(self.events)
+    def inputs(self) -> Array:
+        """Each one's place in the batch."""
+        inputs: Array = self._plan.tasks["input"][self._plan.serving]
+        return inputs
 
-    def expectations(self, indices: Array) -> Expectations:
-        """How many of these should prove right, by their own probabilities."""
+    @cached_property
+    def events(self) -> list[Event]:
+        return self._plan.events.take(self.inputs)
+
+    @property
+    def fell_back(self) -> Array:
+        """Says which were decided as `decision.otherwise`."""
+        otherwise = self.decider.place(self._model.settings.decision.otherwise)
+        fell_back: Array = (self.choices == otherwise) & (otherwise >= 0)
+        return fell_back
+
+    def expectations(self, indices: Array | slice) -> Expectations:
+        """Returns how many of these should prove right, by their own probabilities."""
         labels, expected = self.labels[indices], Expectations()
+        probabilities = self.probabilities[indices]
         if self.classes:
-            expected.classes.add(self.classes, labels, self.probabilities[indices, labels])
-        if self.classes and not self._decider.is_plain:
+            expected.classes.add(
+                self.classes, labels, probabilities[np.arange(len(labels)), labels]
+            )
+        if self.classes and not self.decider.is_plain:
             choices = self.choices[indices]
-            chances = (self.probabilities[indices] * self._decider.rightness()[choices]).sum(axis=1)
+            chances = (probabilities * self.decider.rightness()[choices]).sum(axis=1)
             expected.actions.add(self.actions, np.where(labels >= 0, choices, -1), chances)
         return expected
 
-    def unlabelled(self) -> list[int]:
-        return [index for index, event in enumerate(self.events) if event.label is None]
+    def unlabelled(self) -> Array:
+        events = self._plan.events
+        lacks_label = events.by_sort((sort.label is None for sort in events.sorts), bool)
+        return np.flatnonzero(lacks_label[self.inputs])
 
-    def answered(self) -> list[int]:
-        """Those that a worker emits."""
+    def answered(self) -> Array:
+        """Returns those that a worker emits."""
         everything = self._model.settings.predictions.labelled
-        return list(range(len(self))) if everything else self.unlabelled()
+        return np.arange(len(self)) if everything else self.unlabelled()
 
     def count(self, indices: Array | slice) -> tuple[Counter[str], Counter[str]]:
-        """How often each class and each action was chosen."""
-        return _count(self.classes, self.labels[indices]), _count(
-            self.actions, self.choices[indices]
-        )
+        """Returns how often each class and each action was chosen."""
+        classes = _count(self.classes, self.labels[indices])
+        return classes, _count(self.actions, self.choices[indices])
 
     def explanation(self, index: int) -> dict[str, Any] | None:
-        """Needs a batch that was processed with explanations."""
+        """It needs a batch that was processed with explanations."""
         if self.labels[index] < 0:
             return None
-        top = self._model.settings.predictions.explain_top
-        return explain(self._model, self._scores, self._steps[index], self.labels[index], top)
+        task, top = self._plan.serving[index], self._model.settings.predictions.explain_top
+        first, scores = self._parts[bisect_right(self._parts, task, key=lambda part: part[0]) - 1]
+        return explain(self._model, scores, task - first, self.labels[index], top)
 
-    def encoded(self, indices: Iterable[int]) -> list[bytes]:
-        return list(map(_encode, self._served(list(indices))))
-
-    def objects(self, indices: Iterable[int]) -> list[dict[str, Any]]:
-        objects: list[dict[str, Any]] = msgspec.to_builtins(self._served(list(indices)))
+    def objects(self, indices: Array | None = None) -> list[dict[str, Any]]:
+        objects: list[dict[str, Any]] = msgspec.json.Decoder().decode_lines(self.lines(indices))
         return objects
 
-    def _served(self, indices: list[int]) -> list[_Prediction]:
-        """What all have is filled in by column, and then what only some have."""
-        chosen, events = np.array(indices, np.int64), list(map(self.events.__getitem__, indices))
-        labels, live = self.labels[chosen], self._scores.log_priors[self._steps[chosen]] > -np.inf
-        served = list(
-            map(
-                _Prediction,
-                [it.id if type(it.id) is str else None for it in events],
-                map([*self.classes, None].__getitem__, labels.tolist()),
-                map([*self.actions, None].__getitem__, self.choices[chosen].tolist()),
-                self._by_class(self.probabilities[chosen], live & (labels >= 0)[:, None]),
-                self.learned[chosen].tolist(),
-                repeat(self._signature["model"]),
-                repeat(self._signature["model_digest"]),
-                [
-                    _Line(record.source, record.offset)
-                    if (record := it.record).partition is None
-                    else _Offset(record.source, record.partition, record.offset)
-                    for it in events
-                ],
-            )
+    def lines(self, indices: Array | None = None) -> bytes:
+        """Returns these, or all, as JSON. Each is ended by a newline."""
+        chosen = np.arange(len(self)) if indices is None else indices
+        if not len(chosen):
+            return b""
+        settings, batch = self._model.settings.predictions, self._plan.events
+        events, labels = batch.take(self.inputs[chosen]), self.labels[chosen]
+        is_live = self._is_live[chosen]
+        known, reasons = np.count_nonzero(is_live, axis=1), np.full(len(chosen), -1)
+        cases = ~self._ready[chosen], known == 1, labels < 0, (labels < 0) & (known == 0)
+        for reason, applies in enumerate(cases):  # a later one overrules
+            reasons[applies] = reason
+        asks = batch.by_sort((sort.explain or settings.explain for sort in batch.sorts), bool)
+        explained = np.flatnonzero(asks[self.inputs[chosen]]).tolist()
+        columns = json_lines.PredictionColumns(
+            [event.id if type(event.id) is str else None for event in events],
+            self.classes,
+            self.probabilities[chosen],
+            is_live & (labels >= 0)[:, None],
+            settings.top,
+            labels,
+            self.actions,
+            self.choices[chosen],
+            self.learned[chosen],
+            *self._signature,
+            [event.record for event in events],
+            REASONS,
+            reasons,
+            self._marks.drawn[chosen],
+            self.decider.risky_actions,
+            self._risks[chosen],
+            {place: self.explanation(chosen[place]) for place in explained},
         )
-        known = live.sum(axis=1)
-        for reason, applies in (  # a later one overrules
-            (TOO_FEW, ~self._ready[chosen]),
-            (ONE_CLASS, known == 1),
-            (ALL_IMPOSSIBLE, labels < 0),
-            (NO_LABELS, (labels < 0) & (known == 0)),
-        ):
-            for place in np.flatnonzero(applies).tolist():
-                served[place].reason = reason
-        for prediction in compress(served, map(self.drawn.__getitem__, indices)):
-            prediction.audit = True
-        if actions := self._decider.risky_actions:
-            for place in np.flatnonzero(labels >= 0).tolist():
-                risks = self._risks[indices[place]].tolist()
-                served[place].risks = dict(zip(actions, risks, strict=True))
-        always = self._model.settings.predictions.explain
-        for place in compress(range(len(events)), [always or it.explain for it in events]):
-            served[place].explanation = self.explanation(indices[place])
-        return served
-
-    def _by_class(self, probabilities: Array, shown: Array) -> list[dict[str, float]]:
-        """In the order of their names or, where only the likeliest are wanted, of their size."""
-        order = np.argsort(np.array(self.classes, object))
-        top = self._model.settings.predictions.top
-        names, shown = [self.classes[column] for column in order], shown[:, order]
-        rows = list(map(dict, map(zip, repeat(names), probabilities[:, order].tolist())))
-        for place in np.flatnonzero(~shown.all(axis=1)).tolist():
-            rows[place] = dict(compress(rows[place].items(), shown[place].tolist()))
-        return rows if top is None else [_likeliest(row, top) for row in rows]
+        return json_lines.encode(columns)
 
 
-def _likeliest(by_class: dict[str, float], top: int) -> dict[str, float]:
-    if len(by_class) <= top:
-        return by_class
-    return dict(sorted(by_class.items(), key=itemgetter(1), reverse=True)[:top])
-
-
-def _count(names: list[str], places: np.ndarray[Any, Any]) -> Counter[str]:
+def _count(names: list[str], places: Array) -> Counter[str]:
     counts = np.bincount(places + 1, minlength=len(names) + 1)[1:].tolist()
     return Counter({name: count for name, count in zip(names, counts, strict=True) if count})

@@ -1,19 +1,17 @@
-"""Takes labels back, or erases events, among one ledger's entries."""
+"""Takes labels back, or erases events, among one partition's remembered events."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import msgspec
-from msgspec.structs import replace
+import numpy as np
 
+from stream_nb.compiled import Array
 from stream_nb.engine.engine import Engine
-from stream_nb.engine.join.draft import Draft
+from stream_nb.engine.join import layout
 from stream_nb.engine.join.plan import Plan
-from stream_nb.engine.ledger import packing
-from stream_nb.engine.ledger.entry import Claim, Entry, State
-from stream_nb.events.event import Event, Id, Kind
+from stream_nb.engine.store.records import EARLY, Table, encoded_ids
 from stream_nb.model.input.features import spelled, unpack
-from stream_nb.records import Record
 from stream_nb.storage.encoding import Moment, Natural
 
 
@@ -23,14 +21,6 @@ class Undo(msgspec.Struct, tag=True):
     source: str
     since: Moment | None = None
     until: Moment | None = None
-
-    def reaches(self, claim: Claim) -> bool:
-        return (
-            claim.source == self.source
-            and not claim.undone
-            and (self.since is None or claim.time >= self.since)
-            and (self.until is None or claim.time < self.until)
-        )
 
 
 class Erase(msgspec.Struct, tag=True):
@@ -51,13 +41,13 @@ class Report(msgspec.Struct):
     has_field: bool = False  # some remembered event has the fields asked for
 
     def __add__(self, other: "Report") -> "Report":
-        times = [it.remembered_since for it in (self, other) if it.remembered_since is not None]
+        times = [each.remembered_since for each in (self, other)]
         return Report(
             self.labels + other.labels,
             self.events + other.events,
             self.restored + other.restored,
             self.out_of_reach + other.out_of_reach,
-            max(times, default=None),
+            max((time for time in times if time is not None), default=None),
             self.has_field or other.has_field,
         )
 
@@ -65,81 +55,91 @@ class Report(msgspec.Struct):
 def repair(
     engine: Engine, partition: int, order: Undo | Erase, report: Report
 ) -> Iterator[Plan | None]:
-    """Gives a plan, or None, for each page of the ledger, and counts what it does in the report.
+    """Gives a plan, or None, for each part of the store, and counts what it does in the report.
 
-    The caller runs each plan before it asks for the next. What is done already is not done again,
-    so a repair that was interrupted can start anew.
+    The caller carries each plan out before it asks for the next, and may process other events in
+    between. What is done already is not done again, so an interrupted repair can start anew.
     """
-    ledger = engine.ledgers[partition]
-    pages = list(ledger.pages())
-    ids: set[Id] = set(order.ids) if isinstance(order, Erase) else set()
-    remembered, oldest = 0, None
-    for page in pages:
-        entries = packing.decoded(page)
-        if isinstance(order, Undo):
-            claims = [claim for entry in entries for claim in entry.history]
-            remembered += sum(claim.source == order.source for claim in claims)
-            times = [claim.time for claim in claims if claim.source == order.source]
-            oldest = min([*times, *([] if oldest is None else [oldest])], default=None)
-        elif order.where:
-            ids.update(it.id for it in entries if _has_values(it, order.where, report))
-        yield None
     if isinstance(order, Undo):
-        report.out_of_reach = max(ledger.claims[order.source] - remembered, 0)
-        report.remembered_since = oldest if report.out_of_reach else None
-    for page in pages:
-        entries = packing.decoded(page)
-        if isinstance(order, Undo):
-            chosen = [it for it in entries if any(map(order.reaches, it.history))]
-            yield _undo(engine, partition, chosen, order, report) if chosen else None
-        else:
-            chosen = [it for it in entries if it.id in ids]
-            yield _erase(engine, partition, chosen, report) if chosen else None
+        return _undo(engine, partition, order, report)
+    return _erase(engine, partition, order, report)
 
 
-def _has_values(entry: Entry, where: dict[str, str], report: Report) -> bool:
-    features = unpack(entry.features) if entry.features else {}
-    if any(features.get(name) is None for name in where):
-        return False
-    report.has_field = True
-    return all(spelled(features[name]) == value for name, value in where.items())
+def _undo(engine: Engine, partition: int, order: Undo, report: Report) -> Iterator[Plan | None]:
+    state, remembered, oldest = engine.partitions[partition], 0, np.inf
+    given = state.bookmarks.labels_by_source.get(order.source, 0)
+    for table in state.store.tables():
+        times = table.history["time"][_from_source(table, order.source)]
+        remembered, oldest = remembered + len(times), min(oldest, times.min(initial=np.inf))
+        yield None
+    report.out_of_reach = max(given - remembered, 0)
+    report.remembered_since = float(oldest) if report.out_of_reach and remembered else None
+    for table in state.store.tables():
+        history = table.history
+        reached = _from_source(table, order.source) & ~history["undone"]
+        reached[reached] = _within(history["time"][reached], order)
+        (rows,) = np.nonzero(reached.any(axis=1))
+        if not len(rows):
+            yield None
+            continue
+        history["undone"] |= reached
+        before = table.rows["label"][rows]
+        plan = engine.joiner(partition).order(table, rows, layout.UNDO)
+        after = plan.table.rows.take(rows)
+        changed = (after["label"] != before) & (after["state"] > EARLY)
+        report.labels += int(np.count_nonzero(reached))
+        report.events += int(np.count_nonzero(changed))
+        report.restored += int(np.count_nonzero(changed & (after["label"] >= 0)))
+        yield plan
 
 
-def _undo(
-    engine: Engine, partition: int, entries: Sequence[Entry], order: Undo, report: Report
-) -> Plan:
-    plan = engine.plan(partition)
-    draft = Draft(plan, engine.gate(), ())
-    for entry in entries:
-        report.labels += sum(map(order.reaches, entry.history))
-        entry.history = tuple(
-            replace(it, undone=True) if order.reaches(it) else it for it in entry.history
-        )
-        label = engine.ranking.standing(entry.history)
-        if label != entry.label and entry.features is not None:
-            report.events += 1
-            report.restored += label is not None
-            if entry.state is State.WAITING and label is not None:  # a withdrawal was undone
-                plan.judge(Event(Record(b"", order.source, 0), Kind.LABEL), entry, label)
-            else:
-                plan.revise(entry, label)
-            entry.state = State.WITHDRAWN if label is None else State.LABELLED
-        entry.label = label
-        draft.put(entry)
-    draft.close()
-    return plan
+def _erase(engine: Engine, partition: int, order: Erase, report: Report) -> Iterator[Plan | None]:
+    state, ids = engine.partitions[partition], set(encoded_ids(order.ids).apart())
+    # An id's other events go too, so the ids are gathered first.
+    for table in state.store.tables() if order.where else ():
+        ids.update(table.ids.take(_with_values(table, order.where, report)).apart())
+        yield None
+    ids.discard(b"")
+    for table in state.store.tables():
+        chosen = np.array([key in ids for key in table.ids.apart()], bool)
+        if order.where:
+            (lone,) = np.nonzero(table.ids.sizes == 0)
+            chosen[_with_values(table, order.where, report, lone)] = True
+        (rows,) = np.nonzero(chosen)
+        if not len(rows):
+            yield None
+            continue
+        report.events += int(np.count_nonzero(table.rows["state"][rows] > EARLY))
+        report.labels += int(np.count_nonzero(table.rows["learned"][rows] >= 0))
+        # Or a later undo would report their labels as too old to reach.
+        sources = table.history["source"][table.in_history & chosen[:, None]].tolist()
+        counts = Counter(table.names[source] for source in sources)
+        state.bookmarks.count_labels({source: -count for source, count in counts.items()})
+        yield engine.joiner(partition).order(table, rows, layout.ERASE)
 
 
-def _erase(engine: Engine, partition: int, entries: Sequence[Entry], report: Report) -> Plan:
-    plan = engine.plan(partition)
-    draft = Draft(plan, engine.gate(), ())
-    for entry in entries:
-        report.events += entry.features is not None
-        report.labels += entry.learned is not None
-        if entry.label is not None and entry.features is not None:
-            plan.revise(entry, None)
-        draft.remove(entry)
-        # Or a later undo would report its labels as too old to reach.
-        plan.ledger.claims -= Counter(claim.source for claim in entry.history)
-    draft.close()
-    return plan
+def _from_source(table: Table, source: str) -> Array:
+    """Says which cells of the history hold a label record of this source."""
+    numbers = [number for number, name in enumerate(table.names) if name == source]
+    cells: Array = table.in_history & np.isin(table.history["source"], numbers)
+    return cells
+
+
+def _within(times: Array, order: Undo) -> Array:
+    since = -np.inf if order.since is None else order.since
+    within: Array = (times >= since) & (times < (np.inf if order.until is None else order.until))
+    return within
+
+
+def _with_values(
+    table: Table, where: dict[str, str], report: Report, rows: Array | None = None
+) -> Array:
+    """Returns those of the rows, or of all, whose events have these values."""
+    found = []
+    for row in range(len(table)) if rows is None else rows.tolist():
+        features = unpack(table.features[row]) if table.features[row] else {}
+        if all(features.get(name) is not None for name in where):
+            report.has_field = True
+            if all(spelled(features[name]) == value for name, value in where.items()):
+                found.append(row)
+    return np.array(found, np.int64)

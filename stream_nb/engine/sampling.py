@@ -4,11 +4,15 @@ A label whose coming depended on the prediction is no fair sample. It teaches th
 same, but calibration learns only from labels that would have come whatever was predicted.
 """
 
-import hashlib
 from collections.abc import Sequence
+from hashlib import blake2b
 
-from stream_nb.engine.receipts import Mark
-from stream_nb.events.event import Event, Id, Kind
+import numpy as np
+
+from stream_nb.compiled import Array
+from stream_nb.engine.served import FAIR
+from stream_nb.events.columns import EventColumns
+from stream_nb.events.event import Id, Kind
 from stream_nb.settings import Settings
 
 
@@ -20,48 +24,59 @@ class Sampling:
         self.is_selective = settings.labels_are_selective or under_policy
         self._any_label = settings.labels.given == "any"
         self.confirms = settings.labels.confirm_after is not None
-        self._salt = f"{self._audit.seed}:".encode()
-        self._limit = self._audit.share * 2**64
 
-    def is_served(self, event: Event) -> bool:
-        """Whether its label, if one comes, answers a prediction."""
-        return event.label is None and (self.under_policy or event.kind is Kind.UNLABELLED)
+    def are_served(self, events: EventColumns) -> Array:
+        """Says of each event whether its label, if one comes, answers a prediction."""
+        return events.by_sort(
+            (
+                sort.label is None and (self.under_policy or sort.kind is Kind.UNLABELLED)
+                for sort in events.sorts
+            ),
+            bool,
+        )
 
-    def draw(self, events: Sequence[Event]) -> list[bool]:
-        """By id, so that every worker, a restart and a backtest all draw the same events."""
-        if not self._limit:
-            return [False] * len(events)
-        return [it.id is not None and self._number(it.id) < self._limit for it in events]
-
-    def calibrates(self, served: bool, drawn: bool) -> bool:
-        if not served or drawn or self.confirms:
-            return True
-        return self._any_label and not self._audit.is_set
+    def draw(self, ids: Sequence[Id | None]) -> Array:
+        """It goes by id, so that every worker, a restart and a backtest draw the same events."""
+        if not self._audit.share:
+            return np.zeros(len(ids), bool)
+        salt = f"{self._audit.seed}:"
+        hashes = [blake2b(f"{salt}{key}".encode(), digest_size=8).digest() for key in ids]
+        drawn: Array = np.frombuffer(b"".join(hashes), ">u8") / 2**64 < self._audit.share
+        return drawn & np.array([key is not None for key in ids], bool) if None in ids else drawn
 
     def inclusion(self, action: str | None) -> float:
-        """The chance that a served prediction with this action gets a label that is fair."""
+        """Returns the chance that a served prediction with this action gets a fair label."""
         if self._audit.is_set:
             return 1.0 if action in self._audit.always else self._audit.share
         return float(self._any_label or self.confirms)
 
-    def mark(self, served: bool, drawn: bool, label: str | None, action: str | None) -> Mark:
-        if not served:
-            return Mark(label=label)
-        requested = drawn or action in self._audit.always
-        sampled = requested or not self._audit.is_set
-        inclusion = self.inclusion(action)
-        return Mark(
-            weight=1 / inclusion if sampled and inclusion else 0.0,
-            requested=requested,
-            counts=requested or self._any_label or self.confirms,
-            calibrates=self.calibrates(served, drawn),
-            label=label,
-        )
+    def first_marks(self, served: Array, drawn: Array) -> Array:
+        """Returns marks that say whether each label may calibrate, which depends on no score."""
+        marks = FAIR.repeat(len(served))
+        marks["is_selective"] = self.is_selective
+        if self.is_selective and not (
+            self.confirms or (self._any_label and not self._audit.is_set)
+        ):
+            marks["calibrates"] = ~served | drawn
+        return marks
 
-    def unmarked(self) -> Mark:
-        """For a prediction that was served before labels were said to be selective."""
-        return Mark(weight=0.0, counts=self._any_label, calibrates=False)
+    def weigh(
+        self, marks: Array, served: Array, drawn: Array, actions: Sequence[str], choices: Array
+    ) -> None:
+        """Completes the marks, once the actions have been chosen."""
+        if not self.is_selective:
+            return
+        every = [*actions, None]
+        requested = drawn | np.array([action in self._audit.always for action in every])[choices]
+        chances = np.array([self.inclusion(action) for action in every])[choices]
+        is_sample = (requested | (not self._audit.is_set)) & (chances > 0)
+        marks["weight"] = np.where(served, is_sample / np.where(is_sample, chances, 1), 1)
+        marks["requested"] = served & requested
+        marks["counts"] = ~served | requested | self._any_label | self.confirms
 
-    def _number(self, event_id: Id) -> int:
-        text = str(event_id).encode(errors="surrogatepass")
-        return int.from_bytes(hashlib.blake2b(self._salt + text, digest_size=8).digest())
+    def distrust_unmarked(self, marks: Array) -> None:
+        """A prediction that was served before labels were said to be selective is no sample."""
+        if self.is_selective:
+            unmarked = ~marks["is_selective"]
+            marks["weight"][unmarked] = marks["calibrates"][unmarked] = 0
+            marks["counts"][unmarked] = self._any_label

@@ -1,11 +1,14 @@
 """The memory that a batch takes, and that some settings can reach. Both err on the high side."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from stream_nb.compiled import Array
+from stream_nb.engine.partition import PartitionState
+from stream_nb.engine.store.records import encoded_ids
 from stream_nb.events.admission import most_values
+from stream_nb.events.columns import EventColumns
 from stream_nb.model.families.registry import family_of
 from stream_nb.settings import Settings
 from stream_nb.settings.model import FeatureSettings, ModelSettings
@@ -15,16 +18,17 @@ PROCESS_BYTES = 250 * 10**6  # Python, the libraries, and the Kafka client's buf
 
 # What one model needs for an event: in all, for each class, and for each byte of its features.
 _EVENT_BYTES, _CLASS_BYTES, _TEXT_BYTES = 2000, 400, 40
-# A field value has a score for each class, which is copied on its way into a receipt and to Kafka.
-_VALUE_BYTES, _SCORE_BYTES = 200, 10 * 8
+# A field value has a score for each class, as it is counted, tempered and weighed.
+_VALUE_BYTES, _SCORE_BYTES = 200, 4 * 8
 _TOKENS_IN_A_BYTE = 2
-_LEDGER_OVERHEAD = 1.2
+_COPIES = 5  # of a remembered record, on its way from the store and back, and to Kafka
+_STORE_OVERHEAD = 1.2
 
 
 def step_bytes(
     caps: ModelSettings, classes: int, widths: Array, sizes: Array, explain: bool
 ) -> Array:
-    """For events with so many features, in so many bytes."""
+    """Returns what one model needs for events with so many features, in so many bytes."""
     classes = min(classes, caps.max_classes)
     values = np.minimum(2 * widths, caps.max_fields)  # a number is counted by two fields
     by_byte = _TEXT_BYTES + explain * _TOKENS_IN_A_BYTE * 8 * classes
@@ -33,16 +37,19 @@ def step_bytes(
     return cost
 
 
-def update_bytes(classes: int, features: list[bytes]) -> Array:
-    """For updates that are only counted, and not scored."""
-    sizes = np.fromiter(map(len, features), np.int64, len(features))
-    return _CLASS_BYTES * classes + 2 * _TEXT_BYTES * sizes
+def stored_bytes(events: EventColumns, partitions: Iterable[PartitionState]) -> Array:
+    """Returns what it takes to load each event's remembered record, where that can be much."""
+    sizes = np.zeros(len(events), np.int64)
+    for store in (state.store for state in partitions):
+        if _COPIES * store.largest * len(events) > BATCH_BYTES:
+            sizes += _COPIES * store.most_bytes(store.keys(encoded_ids(events.ids)))
+    return sizes
 
 
 def cuts(costs: Array) -> Iterator[slice]:
     """Consecutive parts that each fit in a batch. There is always one.
 
-    >>> [(it.start, it.stop) for it in cuts(np.array([1, 1, 3, 0, 1]) * BATCH_BYTES // 2)]
+    >>> [(part.start, part.stop) for part in cuts(np.array([1, 1, 3, 0, 1]) * BATCH_BYTES // 2)]
     [(0, 2), (2, 3), (3, 5)]
     """
     before, start = np.concatenate([[0], costs.cumsum()]), 0
@@ -67,17 +74,19 @@ def reachable_bytes(settings: Settings, classes: int | None = None) -> int:
         tables += _table_bytes(own, count) * (1 + has_copy)
         widths, sizes = np.array([most_values(own.model)]), np.array([settings.events.max_bytes])
         widest += int(step_bytes(own.model, count, widths, sizes, explain=False)[0])
-    ledger = int(_LEDGER_OVERHEAD * settings.labels.max_bytes)
-    return PROCESS_BYTES + tables + ledger + max(widest, BATCH_BYTES)
+    stores = int(_STORE_OVERHEAD * settings.labels.max_bytes)
+    return PROCESS_BYTES + tables + stores + max(widest, BATCH_BYTES)
 
 
 def described(settings: Settings) -> str:
-    most, least = (reachable_bytes(settings, it) / 1e9 for it in (None, 2))
+    most, least = (reachable_bytes(settings, classes) / 1e9 for classes in (None, 2))
     return f"these settings can reach {most:.1f} GB of memory, or {least:.1f} GB with two classes"
 
 
 def _table_bytes(settings: Settings, classes: int) -> int:
-    undeclared = [FeatureSettings(type=it) for it in ("text", "binned", "gaussian")]
-    fields = [it for it in (*undeclared, *settings.features.values()) if it.type != "ignore"]
-    families = {family_of(it.type, it) for it in fields}
+    undeclared = [FeatureSettings(type=kind) for kind in ("text", "binned", "gaussian")]
+    fields = [
+        field for field in (*undeclared, *settings.features.values()) if field.type != "ignore"
+    ]
+    families = {family_of(field.type, field) for field in fields}
     return sum(family.most_bytes(settings.model, classes) for family in families)

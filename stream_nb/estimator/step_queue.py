@@ -1,7 +1,7 @@
 """Holds updates back until the model is next read, because each run of it has a fixed cost."""
 
 from stream_nb.model.model import Model, Scores
-from stream_nb.model.steps import UNJUDGED, Steps
+from stream_nb.model.steps import Steps
 
 BATCH_BYTES = 2**16  # of features
 _BATCH_STEPS = 1000
@@ -24,7 +24,7 @@ class StepQueue:
         steps = self._steps(model)
         if weight != 1:
             self._weights[len(steps)] = weight
-        steps.learn(features, column, time, len(steps) if fair else UNJUDGED, fair)
+        steps.learn(features, column, time, fair)
         self._size += len(features)
         if self._size > BATCH_BYTES or len(steps) >= _BATCH_STEPS:
             self._run(model)

@@ -115,6 +115,7 @@ class EventBuilder:
                             width,
                             parts.explain is True,
                             unchanged,
+                            flat,
                         )
                         events.append(event)
                         continue

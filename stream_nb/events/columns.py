@@ -1,7 +1,7 @@
 """Events with the columns that several stages need. Each pass over them is slow, so it is kept."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple
@@ -21,9 +21,12 @@ class Sort(NamedTuple):
     dated: bool
     learn: bool
     explain: bool
+    flat: bool
     width: int
-    id_type: type
+    unchanged: tuple[str, ...]
+    lacks_id: bool
     unanswered: bool  # no other worker has predicted it
+    is_as_sent: bool  # it is no label that a backtest has taken out of another record
 
 
 class EventColumns(list[Event]):
@@ -35,55 +38,51 @@ class EventColumns(list[Event]):
 
     def filled(self) -> "EventColumns":
         """Takes every column now."""
-        _ = self.repeated, self.widths, self.sizes, self.times
+        _ = self.ids, self.widths, self.sizes, self.times
         return self
+
+    def take(self, places: Array) -> list[Event]:
+        return list(map(self.__getitem__, places.tolist()))
 
     @cached_property
     def ids(self) -> list[Id | None]:
-        return [it.id for it in self]
-
-    @cached_property
-    def hashes(self) -> Array:
-        return hashed(self.ids)
-
-    @cached_property
-    def repeated(self) -> Array:
-        """Whether another of these events has the same id."""
-        ordered = np.sort(self.hashes)
-        again = ordered[1:][ordered[1:] == ordered[:-1]]
-        again = again[again != hash(None)]
-        return np.isin(self.hashes, again) if len(again) else np.zeros(len(self), bool)
+        return [event.id for event in self]
 
     @cached_property
     def features(self) -> list[bytes]:
-        return [it.features or b"" for it in self]
+        return [event.features or b"" for event in self]
 
     @cached_property
     def sizes(self) -> Array:
-        return lengths(self.features)
+        return np.fromiter(map(len, self.features), np.int64, len(self))
 
     @cached_property
     def times(self) -> Array:
-        """NaN for an event that has none."""
-        times = [it.time for it in self]
-        timeless = not any(times) and times.count(None) == len(times)  # NumPy is slow with None
-        return np.full(len(times), np.nan) if timeless else np.array(times, float)
+        """It has NaN for an event without a time."""
+        return _floats([event.time for event in self])
+
+    @cached_property
+    def timestamps(self) -> Array:
+        """It has NaN for a record without one."""
+        if not any(sort.dated for sort in self.sorts):
+            return self.times
+        return _floats([event.record.timestamp for event in self])
 
     @cached_property
     def widths(self) -> Array:
-        return self.by_sort(it.width for it in self.sorts)
+        return self.by_sort(sort.width for sort in self.sorts)
 
     @property
     def labels(self) -> set[str]:
-        return {it.label for it in self.sorts if it.label is not None}
+        return {sort.label for sort in self.sorts if sort.label is not None}
 
     @property
     def explains(self) -> bool:
-        return any(it.explain for it in self.sorts)
+        return any(sort.explain for sort in self.sorts)
 
     @property
     def sorts(self) -> list[Sort]:
-        """In the order in which they first occur."""
+        """They are in the order in which they first occur."""
         return self._sorted[0]
 
     @property
@@ -99,25 +98,24 @@ class EventColumns(list[Event]):
         numbers: dict[tuple[object, ...], int] = defaultdict(count().__next__)
         found = [
             numbers[
-                it.kind,
-                it.label,
-                it.source,
-                it.dated,
-                it.learn,
-                it.explain,
-                it.width,
-                type(it.id),
-                it.receipts is None,
+                event.kind,
+                event.label,
+                event.source,
+                event.dated,
+                event.learn,
+                event.explain,
+                event.flat,
+                event.width,
+                event.unchanged,
+                event.id is None,
+                event.served is None,
+                event.taken_from is None,
             ]
-            for it in self
+            for event in self
         ]
         return list(map(Sort._make, numbers)), np.fromiter(found, np.int64, len(found))
 
 
-def hashed(keys: Collection[Hashable]) -> Array:
-    """Python's hash is salted for each process, so crafted ids cannot pile up in an index."""
-    return np.fromiter(map(hash, keys), np.int64, len(keys))
-
-
-def lengths(texts: Sequence[str] | Sequence[bytes]) -> Array:
-    return np.fromiter(map(len, texts), np.int64, len(texts))
+def _floats(values: list[float | None]) -> Array:
+    is_empty = not any(values) and values.count(None) == len(values)  # NumPy is slow with None
+    return np.full(len(values), np.nan) if is_empty else np.array(values, float)

@@ -31,13 +31,13 @@ class Event(msgspec.Struct, gc=False):
     width: int = 0  # how many features there are
     explain: bool = False
     unchanged: tuple[str, ...] = ()  # features that a change feed left out, as they stayed the same
+    flat: bool = False  # its features stood beside its label, and not in an object of their own
     learn: bool = True  # false: its label is held against the prediction, and teaches nothing
     # Set by the join, for a label that a backtest takes out of this event and delivers later:
     version: int = 0  # which of the events under its id it met, counted from 0
     is_first: bool = False  # it was that event's first record
     taken_from: "Event | None" = None  # on such a label: the event that it left without one
-    # By model, if another worker has predicted it already.
-    receipts: dict[str, bytes] | None = None
+    served: bytes | None = None  # if another worker has predicted it already
 
     @property
     def label_follows(self) -> bool:

@@ -26,11 +26,12 @@ STEP = np.dtype(
     [
         ("scored", "?"),
         ("change", "i1"),
-        ("calibrates", "?"),  # its judged label may teach the calibration
-        ("label", "i4"),  # the class's column
+        ("calibrates", "?"),  # its scores and its label teach the calibration
+        ("serves", "?"),  # its scores are a prediction, to be written to its row of `Served`
+        ("label", "i4"),  # the class's column; to calibrate, -1 is the class that was served
         ("stamp", "f8"),  # the event's time or, with a half-life in labels, the label's number
         ("serial", "i8"),  # to unlearn: how many updates its source had given before it
-        ("judged", "i8"),  # the score row that the label is held against, or -1
+        ("served", "i8"),  # its event's row of `Served`, or -1
         ("weight", "f8"),  # what it adds to a count, in stored units; negative to unlearn
         ("scale", "f8"),  # turns stored counts into today's
         ("generation", "i8"),  # to unlearn: the table's prunings before it was learned

@@ -137,7 +137,7 @@ class Model:
             ]
             for family in self.in_use:
                 family.fit(len(fields), len(classes))
-            self.calibration.fit(fields["key"], classes.by_key, classes.keys)
+            self.calibration.fit(fields["key"], classes.keys)
 
     def _prepare(
         self, batch: Steps, weights: Sequence[float] | None = None
@@ -168,8 +168,11 @@ class Model:
                 family.sweep(work, first, end, self.serials)
             first = end
         calibrated = self.calibration.enabled
-        rows = score_rows.write_rows(work, log_priors, self.classes, calibrated, batch.recalled)
-        return Scores(work, self.calibration.sweep(steps, rows), log_priors, rows), given, cut_short
+        rows = score_rows.write_rows(work, log_priors, self.classes.by_name, calibrated)
+        verdicts = self.calibration.sweep(
+            steps, rows, log_priors, self.classes.by_name, batch.served
+        )
+        return Scores(work, verdicts, log_priors, rows), given, cut_short
 
     def _work(self, batch: Steps, steps: Array, routed: Routed, explain: bool) -> tuple[Work, int]:
         fields, classes, values = self.fields.rows, len(self.classes.names), routed.values

@@ -97,5 +97,4 @@ class Settings(Section):
 
     @property
     def routes_by_id(self) -> bool:
-        has_labels_input = any(it.role == "labels" for it in self.inputs.values())
-        return (self.labels.routing or ("id" if has_labels_input else "key")) == "id"
+        return self.labels.routing == "id"

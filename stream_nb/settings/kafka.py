@@ -204,6 +204,24 @@ class KafkaSettings(Section):
         return f"{self.state_topic}-model"
 
     @property
+    def store_topics(self) -> tuple[str, str]:
+        """The changelogs of the events that wait, and of those that have been labelled."""
+        return f"{self.state_topic}-waiting", f"{self.state_topic}-labelled"
+
+    @property
+    def repartition_topic(self) -> str:
+        return f"{self.state_topic}-repartition"
+
+    @property
+    def partitioned_state_topics(self) -> tuple[str, ...]:
+        """The state topics that have a partition for each of the input's."""
+        return self.state_topic, *self.store_topics, self.repartition_topic
+
+    @property
+    def state_topics(self) -> tuple[str, ...]:
+        return self.model_topic, *self.partitioned_state_topics
+
+    @property
     def uses_tls(self) -> bool:
         return self.security_protocol.endswith("SSL")
 

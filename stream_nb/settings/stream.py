@@ -1,5 +1,6 @@
 """How events are remembered, answered and watched."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import ByteSize, Field, field_validator, model_validator
@@ -13,13 +14,17 @@ MAX_RANKS = 100
 
 class LabelSettings(Section):
     window: Duration = "7d"
-    """How long an id is remembered."""
+    """How long an event waits for its label."""
+    keep: Duration | None = None
+    """How long a labelled event is kept. Unset: for as long as it weighs in the counts."""
     max_bytes: Bytes = ByteSize(400 * 10**6)
-    """Memory for remembered ids, over the whole group."""
+    """A worker's memory for remembered events. The rest go to disk."""
+    max_disk_bytes: Bytes = ByteSize(50 * 10**9)
+    """Disk for remembered events, over the whole group. It bounds the state topics too."""
     rank: Annotated[Names, Field(max_length=MAX_RANKS)] = ()
     """Sources of labels, best first."""
-    routing: Literal["key", "id"] | None = None
-    """How a label finds its event. Unset: by id if an input has the role `"labels"`."""
+    routing: Literal["key", "id"] = "id"
+    """How a label finds its event."""
     same_id: Literal["new", "update"] = "new"
     """What an id that comes again with other features is."""
     given: Literal["any", "mistakes"] = "any"
@@ -65,6 +70,8 @@ class WorkerSettings(Section):
     """The most records in one transaction."""
     snapshot_bytes: Bytes = ByteSize(16 * 10**6)
     """The least journal between two snapshots."""
+    directory: Path | None = None
+    """For local files, which are only a cache. Unset: a private folder in the temporary one."""
 
 
 class MetricsSettings(Section):

@@ -9,8 +9,9 @@ on reading, and whatever is read is checked before a kernel sees it.
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -18,15 +19,14 @@ import zstandard
 
 from stream_nb.compiled import Array
 from stream_nb.errors import StateError
-from stream_nb.storage import version_1
+from stream_nb.storage.migrations import version_1, version_2
 
 Stored = TypeVar("Stored")
 Natural = Annotated[int, msgspec.Meta(ge=0, le=2**52)]
 Moment = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
 
-FORMAT_VERSION = 2
-MODEL, COMMIT, LEDGER, MANIFEST = b"M", b"E", b"L", b"F"
-FORWARDS, COMMAND = b"W", b"C"
+FORMAT_VERSION = 3
+MODEL, COMMIT, MANIFEST, COMMAND, STORE_CHANGE, FORWARDS = b"M", b"E", b"F", b"C", b"S", b"W"
 ALREADY_CONVERTED = version_1.ALREADY_CONVERTED
 
 _MAGIC = b"SNB"
@@ -37,7 +37,14 @@ _MAX_BYTES = 2**34
 _LARGEST = 1e280
 _WRONG_SHAPE: tuple[type[Exception], ...] = (
     *(zstandard.ZstdError, msgspec.DecodeError, RecursionError, MemoryError),
-    *(ValueError, TypeError, LookupError, AttributeError, OverflowError),  # from the migration
+    *(
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        struct.error,
+    ),  # from migrations
 )
 
 
@@ -63,7 +70,42 @@ def _packed(value: object) -> Iterator[bytes | memoryview]:
         yield msgspec.msgpack.encode(value)
 
 
-def decode(kind: bytes, data: bytes, shape: type[Stored]) -> Stored:
+def decode(kind: bytes, data: bytes, shape: type[Stored], partition: int = 0) -> Stored:
+    """Reads any format version. An earlier one may leave out which partition it lies in."""
+    with shape_checked():
+        version, content = _content(kind, data)
+        if version < 3 and kind in version_2.UPGRADES:
+            upgraded = version_2.UPGRADES[kind](msgspec.msgpack.decode(content), partition)
+            content = msgspec.msgpack.encode(upgraded)
+        return msgspec.msgpack.decode(content, type=shape)
+
+
+def decode_earlier(data: bytes) -> Any:
+    """Returns a value of version 1 or 2 as version 2 held it, in plain lists and maps."""
+    with shape_checked():
+        return msgspec.msgpack.decode(_content(kind_of(data), data)[1])
+
+
+def kind_of(data: bytes) -> bytes:
+    return data[len(_MAGIC) : len(_MAGIC) + 1]
+
+
+def is_earlier(data: bytes) -> bool:
+    return len(data) >= _HEADER.size and _HEADER.unpack_from(data)[2] < FORMAT_VERSION
+
+
+@contextmanager
+def shape_checked() -> Iterator[None]:
+    try:
+        yield
+    except StateError:
+        raise
+    except _WRONG_SHAPE:
+        raise StateError("it is corrupt: its content has the wrong shape") from None
+
+
+def _content(kind: bytes, data: bytes) -> tuple[int, bytes]:
+    """Returns the format version, and the MessagePack. That of version 1 comes as version 2's."""
     if len(data) < _HEADER.size or not data.startswith(_MAGIC):
         raise StateError("it was not written by stream-nb")
     _, found, version, checksum = _HEADER.unpack_from(data)
@@ -75,18 +117,11 @@ def decode(kind: bytes, data: bytes, shape: type[Stored]) -> Stored:
     body = memoryview(data)[_HEADER.size :]
     require(version >= 1 and found == kind, "its header is wrong")
     require(zlib.crc32(body) == checksum, "its checksum is wrong")
-    try:
-        require(0 <= zstandard.frame_content_size(body) <= _MAX_BYTES, "its size is impossible")
-        content = zstandard.decompress(body)
-        if version == 1:
-            content = msgspec.msgpack.encode(
-                version_1.UPGRADES[kind](msgspec.msgpack.decode(content))
-            )
-        return msgspec.msgpack.decode(content, type=shape)
-    except StateError:
-        raise
-    except _WRONG_SHAPE:
-        raise StateError("it is corrupt: its content has the wrong shape") from None
+    require(0 <= zstandard.frame_content_size(body) <= _MAX_BYTES, "its size is impossible")
+    content = zstandard.decompress(body)
+    if version == 1:
+        content = msgspec.msgpack.encode(version_1.UPGRADES[kind](msgspec.msgpack.decode(content)))
+    return version, content
 
 
 def require(condition: object, fault: str) -> None:

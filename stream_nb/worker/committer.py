@@ -48,6 +48,7 @@ class Committer:
     def __init__(self, tools: Tools, lease: Lease) -> None:
         self.tools, self.lease = tools, lease
         self._state = tools.reader.state
+        self.commits = 0  # that have succeeded
         self._flight: Flight | None = None
         self._unsettled: Transaction | None = None  # the one in flight, unless that is a `write`
 
@@ -76,6 +77,7 @@ class Committer:
         self._flight = self._unsettled = None
         if flight:
             duration = flight.commit()
+            self.commits += 1
             self.tools.monitor.beat()
             if transaction:
                 # 3. Only now does any counter move.

@@ -52,8 +52,8 @@ def _create(
 
 
 def thin_state(broker: Broker, kafka: KafkaSettings) -> Iterator[str]:
-    """A warning for each state topic with fewer replicas than a new one would get."""
-    state = kafka.state_topic, kafka.model_topic
+    """Gives a warning for each state topic with fewer replicas than a new one would get."""
+    state = kafka.state_topics
     counts = broker.replica_counts([*kafka.input, *state])
     wanted = _wanted_replicas(kafka, counts) or 1
     source = "kafka.replication_factor" if kafka.replication_factor else "the input's"

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from stream_nb.changelog.snapshots import Due, Piece, Snapshots
+from stream_nb.changelog.snapshots import Piece, Snapshots
 from stream_nb.worker.committer import Committer
 
 _TURN_BYTES = 2**20  # small pieces share a transaction
 
 
 class SnapshotWriter:
-    """`done` is told each finished snapshot's kind."""
+    """It calls `done` when a snapshot has been committed."""
 
     def __init__(
-        self, snapshots: Snapshots, committer: Committer, done: Callable[[str], None]
+        self, snapshots: Snapshots, committer: Committer, done: Callable[[], None]
     ) -> None:
         self._snapshots, self._committer, self._done = snapshots, committer, done
         self._encoder = ThreadPoolExecutor(1, "snapshots")
-        self._due: Due | None = None
+        self._due: Iterator[Piece] | None = None
         self._next: Future[tuple[Piece, bool]]
 
     @property
@@ -27,25 +27,24 @@ class SnapshotWriter:
     def take_turn(self, batch_bytes: int = 0, *, patience: float = 0) -> None:
         """Starts to commit what has been encoded, or will be within so many seconds."""
         due, committer = self._due, self._committer
-        # As much as a batch writes, or the journal would outgrow a snapshot that is under way.
+        # As much as a batch writes, or the commits would outgrow a snapshot that is under way.
         size = max(batch_bytes, _TURN_BYTES)
         if due is None:
             if (due := self._snapshots.due()) is None:
                 return
-            self._due, self._next = due, self._encoder.submit(_some, due.rest, size)
-            committer.write(due.head, wait=False)
+            self._due, self._next = due, self._encoder.submit(_some, due, size)
         if wait([self._next], patience).done:
             records, finished = self._next.result()
             if not finished:
-                self._next = self._encoder.submit(_some, due.rest, size)
+                self._next = self._encoder.submit(_some, due, size)
             committer.write(records, wait=finished)
             if finished:
                 self._due = None
-                self._done(due.kind)
+                self._done()
 
 
 def _some(pieces: Iterator[Piece], size: int) -> tuple[Piece, bool]:
-    """The next pieces, and whether they were the last."""
+    """Returns the next pieces, and whether they were the last."""
     records: Piece = []
     for piece in pieces:
         records += piece

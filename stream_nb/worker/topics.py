@@ -12,7 +12,7 @@ from stream_nb.worker.creating import create_topic
 
 log = logging.getLogger(__name__)
 
-# Compaction or retention would eat the state; the workers delete what a snapshot has replaced.
+# Compaction or retention would eat the state; the workers delete what is no longer needed.
 STATE_CONFIG = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 # Disk space comes back a whole segment at a time.
 _NEW_STATE_CONFIG = STATE_CONFIG | {"segment.bytes": str(64 * 2**20)}
@@ -25,7 +25,7 @@ class UnevenInputs(InputError):
 
 
 def all_topics(kafka: KafkaSettings) -> list[str]:
-    topics = [*kafka.input, kafka.output, kafka.dead_letters, kafka.state_topic, kafka.model_topic]
+    topics = [*kafka.input, kafka.output, kafka.dead_letters, *kafka.state_topics]
     if twice := next((topic for topic in topics if topics.count(topic) > 1), None):
         raise InputError(
             f"the topic {twice} has two roles; "
@@ -41,7 +41,7 @@ def input_partitions(settings: Settings, counts: Mapping[str, int]) -> int | Non
         sizes = ", ".join(f"{topic} has {count}" for topic, count in found.items())
         raise UnevenInputs(
             f"the input topics have different partition counts ({sizes}), so a label would not "
-            'reach the worker that has its event; set labels.routing = "id", or add partitions '
+            'reach the worker that has its event; remove labels.routing = "key", or add partitions '
             "until they are equal"
         )
     return max(found.values(), default=None)
@@ -59,7 +59,7 @@ def state_faults(topic: str, config: Mapping[str, str]) -> Iterator[str]:
 
 
 def prepare(broker: Broker, settings: Settings) -> int:
-    """Creates what is missing and refuses what is unsafe. Returns the journal's partition count."""
+    """Creates what is missing and refuses what is unsafe. Returns the state's partition count."""
     kafka = settings.kafka
     topics = all_topics(kafka)
     counts = dict(broker.partition_counts(topics))
@@ -71,7 +71,7 @@ def prepare(broker: Broker, settings: Settings) -> int:
     for topic in missing:
         partitions = input_partitions(settings, counts)
         config = _NEW_DEAD_LETTER_CONFIG if topic == kafka.dead_letters else {}
-        if topic in (kafka.state_topic, kafka.model_topic):
+        if topic in kafka.state_topics:
             config = _NEW_STATE_CONFIG
         create_topic(broker, kafka, topic, 1 if topic == kafka.model_topic else partitions, config)
         counts |= broker.partition_counts([topic])
@@ -80,18 +80,20 @@ def prepare(broker: Broker, settings: Settings) -> int:
         log.info("created the topic %s; partitions: %d", topic, counts[topic])
 
     partitions = input_partitions(settings, counts) or 1
-    for topic in (kafka.state_topic, kafka.model_topic):
+    for topic in kafka.state_topics:
         for fault in state_faults(topic, broker.topic_config(topic)):
             raise InputError(fault)
-    if counts[kafka.state_topic] < partitions:
-        if not kafka.create_topics:
-            raise InputError(f"the state topic {kafka.state_topic} needs {partitions} partitions")
-        broker.grow_topic(kafka.state_topic, partitions)
-        if not settings.routes_by_id:
-            log.warning(
-                "the input now has %d partitions: the model is kept, but labels for events from "
-                "before the change may go to another partition and find no event, unless you set "
-                'labels.routing = "id"',
-                partitions,
-            )
-    return max(partitions, counts[kafka.state_topic])
+    needed = max(partitions, counts[kafka.state_topic])
+    for topic in kafka.partitioned_state_topics:
+        if counts[topic] < needed and not kafka.create_topics:
+            raise InputError(f"the state topic {topic} needs {needed} partitions")
+        if counts[topic] < needed:
+            broker.grow_topic(topic, needed)
+    if counts[kafka.state_topic] < partitions and not settings.routes_by_id:
+        log.warning(
+            "the input now has %d partitions: the model is kept, but labels for events from "
+            "before the change may go to another partition and find no event, unless you remove "
+            'labels.routing = "key"',
+            partitions,
+        )
+    return needed

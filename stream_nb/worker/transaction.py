@@ -1,19 +1,23 @@
 """Gathers all that one Kafka transaction must write: predictions, dead letters and state."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise, repeat
 from operator import attrgetter
 from typing import NamedTuple
 
-from stream_nb.changelog import forwards
-from stream_nb.changelog.forwards import Forwards, home_of
+import numpy as np
+
+from stream_nb.changelog import repartition
 from stream_nb.changelog.group import GroupState
+from stream_nb.changelog.repartition import Forwards
+from stream_nb.compiled import Array
+from stream_nb.engine import moving
 from stream_nb.engine.engine import Engine, Result
-from stream_nb.engine.join import moving
 from stream_nb.engine.join.plan import Plan
-from stream_nb.engine.ledger import packing
-from stream_nb.engine.ledger.entry import Entry
+from stream_nb.engine.routing import owners_of
+from stream_nb.engine.store import records as stored
+from stream_nb.engine.store.records import Table, encoded_ids
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event, Kind
@@ -34,18 +38,18 @@ Batches = list[tuple[int, Batch]]  # each with its lane
 
 
 def read_batch(builder: EventBuilder, records: list[Record]) -> Batch:
-    """Changes nothing, so it may be tried again when a schema registry is down."""
+    """It changes nothing, so it may be tried again when a schema registry is down."""
     detail = f"the key is over {MAX_CARRIED_BYTES:,} bytes"
     usable, oversized = records, []
     if max(map(len, filter(None, map(attrgetter("key"), records))), default=0) > MAX_CARRIED_BYTES:
-        oversized = [Rejection(it, "too_large", detail) for it in records if _key_too_large(it)]
-        usable = [it for it in records if not _key_too_large(it)]
+        oversized = [Rejection(bad, "too_large", detail) for bad in records if _key_too_large(bad)]
+        usable = [record for record in records if not _key_too_large(record)]
     events, rejections = builder.build(usable)
     return Batch(records, EventColumns(events), oversized + rejections)
 
 
 def within_memory(engine: Engine, batches: Batches) -> Iterator[Batches]:
-    """The lanes' batches, in as many transactions as the engine's working memory calls for."""
+    """Gives the lanes' batches, in as many transactions as the engine's memory calls for."""
     lanes = [batch.events for _, batch in batches]
     if len(engine.batches(lanes[0] if len(lanes) == 1 else [*chain(*lanes)])) == 1:
         yield batches
@@ -55,7 +59,7 @@ def within_memory(engine: Engine, batches: Batches) -> Iterator[Batches]:
         parts = engine.batches(events)
         bounds = [0, *(places[id(part[0].record)] for part in parts[1:]), len(records)]
         for part, (start, end) in zip(parts, pairwise(bounds), strict=True):
-            refused = [it for it in rejections if start <= places[id(it.record)] < end]
+            refused = [bad for bad in rejections if start <= places[id(bad.record)] < end]
             yield [(lane, Batch(records[start:end], part, refused))]
 
 
@@ -67,18 +71,21 @@ class Transaction:
         self._max_dead_letter_bytes, self._now = max_dead_letter_bytes, now
         self._outgoing: list[Outgoing] = []
         self._unrecorded: set[int] = set()  # partitions whose progress has changed
-        self.results: list[tuple[Result, list[int]]] = []  # each with the predictions it emits
+        self.results: list[tuple[Result, Array]] = []  # each with the predictions it emits
         self.kinds: Counter[Kind] = Counter()
         self.rejections: list[Rejection] = []
 
     def records(self) -> list[Outgoing]:
         for number in sorted(self._unrecorded):
-            self._record(number, None)
+            self._record(number)
         return self._outgoing
 
     def touch(self, number: int) -> None:
         """The partition's progress is written, even if nothing else has changed."""
         self._unrecorded.add(number)
+
+    def checkpoint(self, number: int) -> None:
+        self._record(number, checkpoint=True)
 
     def advance(self, offsets: Offsets) -> None:
         by_writer: dict[int, dict[tuple[str, int], int]] = defaultdict(dict)
@@ -90,105 +97,107 @@ class Transaction:
 
     def consume(self, lane: int, batch: Batch) -> None:
         writer, rejections = self._writer(lane), list(batch.rejections)
-        self.advance({(it.source, it.partition or 0): it.offset + 1 for it in batch.records})
+        last = {(record.source, record.partition or 0): record for record in batch.records}
+        self.advance({place: record.offset + 1 for place, record in last.items()})
         self.kinds.update(map(attrgetter("kind"), batch.events))
-        ours, theirs = self._by_home(writer, batch.events)
-        for home, events in ours.items():
-            rejections += self._process(home, events)
-        self._forward(writer, theirs)
-        progress, limit = self._state.tracks[writer].progress, self._settings.worker.max_bad_records
+        by_owner = self._by_owner(writer, EventColumns.of(batch.events))
+        for owner in by_owner.keys() & self._state.owned.keys():
+            rejections += self._process(owner, by_owner.pop(owner))
+        self._forward(writer, by_owner)
+        progress, limit = self._state.progress(writer), self._settings.worker.max_bad_records
         bad_records = count_bad_records(progress.bad_records, batch.records, rejections, limit)
         if bad_records != progress.bad_records:
             progress.bad_records = bad_records
             self.touch(writer)
         self._reject(rejections, batch)
 
-    def take(self, home: int, arrived: Sequence[Forwards]) -> None:
-        """What other workers have forwarded to one of our ledgers."""
-        self.touch(home)
+    def take(self, owner: int, arrived: Iterable[Forwards]) -> None:
+        """Takes what has been forwarded to one of our partitions."""
         events: list[Event] = []
-        for each in arrived:
-            events += map(forwards.unpacked, each.events)
-            if each.entries:
-                self._take_events(home, events)
-                events = self._move_in(home, packing.checked_entries(each.entries))
-        self._take_events(home, events)
+        for forwards in arrived:
+            events += map(repartition.unpacked, forwards.events)
+            if forwards.moved:
+                self._take_events(owner, events)
+                events = moving.move_in(self._engine, owner, forwards.moved, self.carry_out)
+        self._take_events(owner, events)
+        self.touch(owner)
 
-    def send_home(self, number: int, entries: Sequence[Entry]) -> None:
-        """Entries that a ledger holds from routing by key."""
-        plan, by_home = self._engine.plan(number), defaultdict(list)
-        moving.move_out(plan, self._engine.gate(), entries)
-        self.carry_out(plan)
-        for entry in entries:
-            by_home[home_of(entry.id, self._state.homes)].append(entry)
-        for home, moved in by_home.items():
-            if home in self._engine.ledgers:
-                self._take_events(home, self._move_in(home, moved))
-            else:
-                self._outgoing += self._state.forward(
-                    number, home, Forwards([], packing.encoded(moved))
-                )
+    def move(self, number: int, table: Table, rows: Array) -> None:
+        """Moves remembered events of one of our partitions to the owners of their ids."""
+        self._send_remembered(number, table, rows)
+        moving.move_out(self._engine, number, table, rows)
+        self.touch(number)
+
+    def forward_again(self, number: int, forwards: Forwards) -> None:
+        """Sends on what an earlier release had forwarded, to the owners that the ids have now."""
+        events = EventColumns(map(repartition.unpacked, forwards.events))
+        for owner, own in self._by_owner(number, events).items():
+            self._send(number, owner, Forwards(list(map(repartition.packed, own))))
+        if forwards.moved:
+            table = stored.unpack(stored.split(forwards.moved))
+            self._send_remembered(number, table, np.arange(len(table)))
 
     def make_room(self) -> None:
-        """An idle ledger gives back what other workers' ledgers have come to need."""
-        for number, ledger in self._engine.ledgers.items():
-            plan = self._engine.plan(number)
-            if ledger.size > ledger.max_bytes:
-                self.carry_out(plan)
-            elif ledger.size != self._state.tracks[number].progress.ledger_bytes:
-                self.touch(number)
+        """An idle store gives back what other partitions have come to need."""
+        for number in self._state.owned:
+            if self._engine.is_overfull(number):
+                self._process(number, [])
 
     def carry_out(self, plan: Plan) -> None:
         self._add(self._engine.remember(self._engine.run(plan, now=self._now)))
 
     def _writer(self, number: int) -> int:
-        """The journal partition that speaks for an input partition of this number."""
-        return number if number in self._engine.ledgers else min(self._engine.ledgers)
+        """Returns the partition of the state that speaks for an input partition of this number."""
+        return number if number in self._state.owned else min(self._state.owned)
 
-    def _by_home(
-        self, writer: int, events: list[Event]
-    ) -> tuple[dict[int, list[Event]], dict[int, list[Event]]]:
-        """For our own ledgers, and for other workers'."""
-        homes = self._state.homes
-        if not homes:
-            return {writer: events}, {}
-        by_home: dict[int, list[Event]] = defaultdict(list)
-        for event in events:
-            by_home[writer if event.id is None else home_of(event.id, homes)].append(event)
-        ours = {home: by_home.pop(home) for home in list(by_home) if home in self._engine.ledgers}
-        return ours, by_home
+    def _by_owner(self, writer: int, events: EventColumns) -> dict[int, list[Event]]:
+        """An event without an id stays with the writer."""
+        if not self._state.owners or (self._state.owners, writer) == (1, 0):
+            return {writer: events}
+        ids = encoded_ids(events.ids)
+        owners = np.where(ids.sizes > 0, owners_of(ids, self._state.owners), writer)
+        return {
+            owner: events.take(np.flatnonzero(owners == owner))
+            for owner in np.unique(owners).tolist()
+        }
 
-    def _forward(self, writer: int, by_home: dict[int, list[Event]]) -> None:
-        """An event is answered here, unless only its home can tell what it is."""
+    def _forward(self, writer: int, by_owner: dict[int, list[Event]]) -> None:
+        """An event is answered here, unless only its owner can tell what it is."""
         plain = [
             event
-            for events in by_home.values()
+            for events in by_owner.values()
             for event in events
             if event.kind is Kind.UNLABELLED and event.width and not event.unchanged
         ]
         if plain:
             plain.sort(key=attrgetter("record.offset"))
-            self._emit(self._engine.predict(plain, writer))
-        for home, events in by_home.items():
-            packed = Forwards(list(map(forwards.packed, events)))
-            self._outgoing += self._state.forward(writer, home, packed)
+            self._emit(result := self._engine.predict(plain, writer))
+            result.kept[:] = True
+            for event, served in zip(plain, result.served().apart(), strict=True):
+                event.served = served
+        for owner, events in by_owner.items():
+            self._send(writer, owner, Forwards(list(map(repartition.packed, events))))
 
-    def _move_in(self, home: int, entries: Sequence[Entry]) -> list[Event]:
-        plan = self._engine.plan(home)
-        labels = moving.move_in(plan, self._engine.gate(), entries)
-        self.carry_out(plan)
-        return labels
+    def _send_remembered(self, number: int, table: Table, rows: Array) -> None:
+        owners = owners_of(table.ids.take(rows), self._state.owners)
+        for owner in np.unique(owners).tolist():
+            self._send(number, owner, Forwards([], moving.packed(table, rows[owners == owner])))
 
-    def _take_events(self, home: int, events: list[Event]) -> None:
-        for batch in self._engine.batches(events) if events else ():
-            for rejection in self._process(home, batch):
-                self.rejections.append(rejection)
-                self._outgoing.append(self._dead_letter(rejection, has_value=False))
+    def _send(self, writer: int, owner: int, forwards: Forwards) -> None:
+        if forwards.events or forwards.moved:
+            self._outgoing += self._state.forward(writer, owner, forwards)
+
+    def _take_events(self, owner: int, events: list[Event]) -> None:
+        for rejection in self._process(owner, events) if events else ():
+            self.rejections.append(rejection)
+            self._outgoing.append(self._dead_letter(rejection, has_value=False))
 
     def _process(self, number: int, events: list[Event]) -> list[Rejection]:
-        result = self._engine.process(events, number, now=self._now)
-        self._add(result)
-        return result.plan.rejections
+        rejections = []
+        for batch in self._engine.batches(events, number):
+            self._add(result := self._engine.process(batch, number, now=self._now))
+            rejections += result.plan.rejections
+        return rejections
 
     def _add(self, result: Result) -> None:
         self._emit(result)
@@ -197,21 +206,21 @@ class Transaction:
     def _emit(self, result: Result) -> None:
         predictions, output = result.predictions, self._settings.kafka.output
         answered = predictions.answered()
-        asked = [it.record for it in map(predictions.events.__getitem__, answered)]
-        values, keys = predictions.encoded(answered), [it.key for it in asked]
-        headers = [it.headers and traces(it.headers) for it in asked]
+        asked = [event.record for event in result.plan.events.take(predictions.inputs[answered])]
+        values, keys = predictions.lines(answered).split(b"\n"), [record.key for record in asked]
+        headers = [record.headers and traces(record.headers) for record in asked]
         self._outgoing += map(Outgoing, repeat(output), values, keys, headers)
         self.results.append((result, answered))
 
-    def _record(self, number: int, result: Result | None) -> None:
-        self._outgoing += self._state.record(number, result)
+    def _record(self, number: int, result: Result | None = None, checkpoint: bool = False) -> None:
+        self._outgoing += self._state.record(number, result, checkpoint=checkpoint)
         self._unrecorded.discard(number)
 
     def _reject(self, rejections: list[Rejection], batch: Batch) -> None:
-        """In input order."""
-        bad = {id(it.record): it for it in rejections}
+        """The dead letters keep the order of the input."""
+        bad = {id(rejection.record): rejection for rejection in rejections}
         if bad:
-            self.kinds.subtract(it.kind for it in batch.events if id(it.record) in bad)
+            self.kinds.subtract(event.kind for event in batch.events if id(event.record) in bad)
             ordered = [bad[id(record)] for record in batch.records if id(record) in bad]
             self.rejections += ordered
             self._outgoing += map(self._dead_letter, ordered)

@@ -12,12 +12,14 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from stream_nb.changelog.group import Gap, GroupState, refusal
+from stream_nb.changelog.chunks import Gap
+from stream_nb.changelog.group import GroupState, refusal
 from stream_nb.changelog.reader import StateReader
 from stream_nb.engine import sizing
 from stream_nb.engine.engine import Engine
+from stream_nb.engine.store.retention import Retention
 from stream_nb.engine.warming import warm_up
-from stream_nb.errors import StateError, Unavailable
+from stream_nb.errors import DiskFault, StateError, Unavailable
 from stream_nb.events.builder import EventBuilder
 from stream_nb.kafka import connect
 from stream_nb.kafka.interface import Broker, Lease, Member, OffsetGone
@@ -27,13 +29,13 @@ from stream_nb.settings import Settings
 from stream_nb.settings.kafka import KafkaSettings
 from stream_nb.worker import topics
 from stream_nb.worker.api.replica import Replica
-from stream_nb.worker.assignment import Assignment
 from stream_nb.worker.committer import Committer, Interrupted, Tools
 from stream_nb.worker.creating import thin_state
 from stream_nb.worker.monitoring.monitor import Monitor
 from stream_nb.worker.monitoring.watchdog import supervise
 from stream_nb.worker.pacing import Pace
-from stream_nb.worker.takeover import Takeover
+from stream_nb.worker.restore import Restore
+from stream_nb.worker.serving import Serving
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,7 @@ _DEFAULT_MESSAGE_BYTES = 2**20
 _FAULTS_BEFORE_RECONNECTING = 6  # leaving the group disturbs the others, so it is not tried first
 _MAX_DELAY_SECONDS = 5.0
 JOIN_SECONDS = 10.0  # beyond the session, for which a rebalance waits for a dead member
+_DISK_SECONDS = 600.0  # after two faults of the disk within this time, it is used only in need
 _CALM_SECONDS = 60.0  # a fault after this long is a new one, even if no batch came between
 
 
@@ -70,6 +73,7 @@ class Worker:
         self._faults = 0  # in a row
         self._last_fault = 0, time.monotonic()  # the commits before it, and its time
         self._has_served = False
+        self._disk_faults: list[float] = []  # the times of the latest
         self._pace = Pace()
 
     def stop(self) -> None:
@@ -79,6 +83,7 @@ class Worker:
     def run(self) -> None:
         topics.all_topics(self._settings.kafka)
         log.info("%s", sizing.described(self._settings))
+        log.info("%s", Retention.of(self._settings).in_words(self._settings))
         for name in self._settings.model_names:
             warm_up(self._settings.of_model(name))
         try:
@@ -103,6 +108,8 @@ class Worker:
                 while not self._stopping:
                     try:
                         self._work(broker, member)
+                    except DiskFault as fault:
+                        self._note_disk_fault(fault)
                     except (Unavailable, OffsetGone, Gap) as fault:
                         self._back_off(fault)
                         is_last = self._faults % _FAULTS_BEFORE_RECONNECTING == 0
@@ -116,11 +123,14 @@ class Worker:
         partitions = self._prepare_topics(broker)
         config = broker.topic_config(settings.kafka.dead_letters)
         limit = int(config.get("max.message.bytes", _DEFAULT_MESSAGE_BYTES))
-        builder = EventBuilder(settings)
+        builder, state = EventBuilder(settings), GroupState(settings, partitions)
+        caches = (
+            len(self._disk_faults) < 2 or time.monotonic() - self._disk_faults[-2] > _DISK_SECONDS
+        )
         with (
             # First, because it ends any transaction that we left open, which would block readers.
             closing(broker.transactor(self._transactional_id)) as transactor,
-            closing(StateReader(broker, GroupState(settings, partitions))) as reader,
+            closing(StateReader(broker, state, caches=caches)) as reader,
         ):
             tools = Tools(
                 settings,
@@ -147,11 +157,11 @@ class Worker:
         try:
             started, committer = time.monotonic(), Committer(tools, lease)
             counts = tools.broker.partition_counts(self._settings.kafka.input)
-            ledgers = Takeover(committer, counts).restore(self._first_model)
-            assignment = Assignment(committer, ledgers)
+            partitions = Restore(committer, counts).restore(self._first_model)
+            serving = Serving(committer, partitions)
             self._first_model, self._has_served = None, True
             self._announce(tools.reader.state.engine, time.monotonic() - started)
-            assignment.serve()
+            serving.serve()
         except Interrupted:
             if not self._stopping:
                 self._monitor.count("rebalances")
@@ -164,7 +174,7 @@ class Worker:
 
     def _announce(self, engine: Engine, seconds: float) -> None:
         self._monitor.restored(engine, seconds)
-        owned = ", ".join(map(str, sorted(engine.ledgers))) or "none"
+        owned = ", ".join(map(str, sorted(engine.partitions))) or "none"
         log.info(
             "ready after %.1f s, with %d labels in the model; partitions: %s",
             *(seconds, engine.model.learned, owned),
@@ -202,6 +212,12 @@ class Worker:
                 raise Unavailable(str(error)) from None
             raise
 
+    def _note_disk_fault(self, fault: DiskFault) -> None:
+        """The local files are only a cache, so the state is restored from Kafka."""
+        self._monitor.count("disk_faults")
+        self._disk_faults = [*self._disk_faults[-1:], time.monotonic()]
+        self._back_off(fault)
+
     def _back_off(self, fault: Exception) -> None:
         commits, moment = self._last_fault
         if self._monitor.commits > commits or time.monotonic() - moment > _CALM_SECONDS:
@@ -211,6 +227,8 @@ class Worker:
         self._faults += 1
         if isinstance(fault, Unavailable):
             log.warning("waiting for Kafka, and trying again in %.1f s: %s", delay, fault)
+        elif isinstance(fault, DiskFault):
+            log.warning("%s. Nothing is lost: restoring from Kafka in %.1f s", fault, delay)
         else:
             log.warning("restoring again in %.1f s: %s", delay, fault)
         self._sleep(delay)

@@ -41,7 +41,7 @@ class Stream:
             self.rejections += rejections + result.plan.rejections
             self.tally.add(result.outcomes)
             self.tally.revise(result.answer.revisions)
-            predictions += result.predictions.objects(range(len(result.predictions)))
+            predictions += result.predictions.objects()
         return predictions
 
     def learn(self, features, label, times=1):

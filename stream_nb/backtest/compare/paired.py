@@ -13,8 +13,7 @@ import numpy as np
 
 from stream_nb.backtest.summary import Summary
 from stream_nb.compiled import Array
-from stream_nb.engine.engine import Result
-from stream_nb.engine.judging import Run
+from stream_nb.engine.engine import Result, Run
 from stream_nb.errors import InputError, quoted
 from stream_nb.metrics.outcomes import LEAST_PROBABILITY, Outcomes
 

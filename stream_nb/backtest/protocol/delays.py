@@ -3,8 +3,10 @@
 from contextlib import suppress
 from datetime import datetime
 
+import numpy as np
+
 from stream_nb.backtest.protocol.options import Delay
-from stream_nb.engine.ledger.timeline import Limits, Timekeeper, Timeline
+from stream_nb.engine.join import clock
 from stream_nb.errors import BadEvent, InputError, listed, printable, quoted
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event
@@ -24,10 +26,10 @@ class Delays:
 
     def __init__(self, delay: Delay, settings: Settings) -> None:
         self._delay = delay
-        self._timeline = Timeline()
         max_jump = seconds(settings.events.max_time_jump)
-        limits = Limits(max(delay.seconds or 0, seconds(settings.labels.window)), max_jump)
-        self._timekeeper = Timekeeper(self._timeline, limits)
+        window = max(delay.seconds or 0, seconds(settings.labels.window))
+        self._clock, self._limits = clock.new_clock(), clock.Limits(window, max_jump, window)
+        self._time: float | None = None  # the log's, once it has had one
         self._fields = EventBuilder(settings).fields
         self._times = Times(settings.source.time_format, [])
         self._lacking: Record | None = None  # the first labelled record without what is needed
@@ -36,18 +38,26 @@ class Delays:
         self.now = 0.0
         self.undelayed = 0  # labels that came at once, for want of a time or a value
 
-    def advance(self, event: Event) -> None:
+    def times(self, events: list[Event]) -> list[float | None]:
+        """Returns the log's time at each event that moves it, to be given to `advance` in turn."""
+        given = [
+            event.time if event.dated or event.features is not None else None for event in events
+        ]
+        times = np.array(given, float)
+        believed = clock.read(self._clock, times, np.full(len(times), np.nan), self._limits)
+        pairs = zip(given, believed["last"].tolist(), strict=True)
+        return [None if own is None else last for own, last in pairs]
+
+    def advance(self, event: Event, time: float | None) -> None:
         if self.in_time is None:
             self.in_time = event.time is not None
-        if event.time is not None and (event.dated or event.features is not None):
-            self._timekeeper.believe(event.time)
-            self._timekeeper.cleared.clear()
-        self.now = self._timeline.last if self.in_time else self.now + (event.features is not None)
+        self._time = self._time if time is None else time
+        self.now = (self._time or 0.0) if self.in_time else self.now + (event.features is not None)
 
     def time_of(self, due: float) -> float | None:
         """The time to put on a label that goes now."""
         if not self.in_time:
-            return self._timeline.last if self._timeline.believed else None
+            return self._time
         return due
 
     def due(self, event: Event) -> float:
@@ -55,7 +65,7 @@ class Delays:
         if self._delay.events is not None:
             return self.now + self._delay.events + 1
         if self._delay.column is None:
-            wait = self._delay.seconds if self._timeline.believed else None
+            wait = self._delay.seconds if self._time is not None else None
         else:
             wait = self._from_column(event, self._delay.column)
         self._found |= wait is not None

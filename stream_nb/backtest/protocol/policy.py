@@ -9,16 +9,15 @@ from collections.abc import Iterator
 
 import msgspec
 
-from stream_nb.backtest.protocol.foresight import Foresight
+from stream_nb.backtest.protocol.foresight import Answer, Foresight, answers
 from stream_nb.backtest.protocol.recent import Recent
 from stream_nb.engine.engine import Engine, Result
-from stream_nb.engine.receipts import MARK, Mark, read_mark
 from stream_nb.errors import InputError
 from stream_nb.events.event import Event, Id
 
 
 class _Served(msgspec.Struct, gc=False):
-    mark: Mark
+    answer: Answer
     given: bool = False  # once a label has been given, its corrections follow
 
 
@@ -51,7 +50,7 @@ class Policy:
                     unpredicted.add(event.id)
                 continue
             if quiet and place > start and event.taken_from is events[place - 1]:
-                event.learn = self._asks_for(event, foresight.mark(events, place - 1))
+                event.learn = self._asks_for(event, foresight.answer(events, place - 1))
                 self._foreseen[id(event.taken_from)] = event.learn
                 end = place + 1 if event.learn else None
             else:
@@ -68,11 +67,10 @@ class Policy:
             yield events[start:]
 
     def follow(self, result: Result) -> None:
-        plan = result.plan
-        for step in result.steps["scored"].nonzero()[0].tolist():
-            event, receipts = plan.events[step], plan.receipts[step]
-            if event and receipts and event.id is not None:
-                served = _Served(read_mark(receipts[MARK]), event.label is not None)
+        each = zip(result.predictions.events, answers(result), result.kept.tolist(), strict=True)
+        for event, answer, is_kept in each:
+            if is_kept and event.id is not None:
+                served = _Served(answer, event.label is not None)
                 self._latest[event.id] = served
                 if id(event) in self._foreseen:
                     served.given = self._foreseen[id(event)]
@@ -87,10 +85,12 @@ class Policy:
         served = self._awaited.pop(id(label.taken_from), None) or self._latest.get(label.id)
         if served is None:
             return True  # it came before its event, so no prediction can have prompted it
-        served.given |= self._asks_for(label, served.mark)
+        served.given |= self._asks_for(label, served.answer)
         return served.given
 
-    def _asks_for(self, label: Event, mark: Mark) -> bool:
+    def _asks_for(self, label: Event, answer: Answer) -> bool:
         if self._reviews:
-            return mark.requested
-        return label.label is not None and self._merges.get(label.label, label.label) != mark.label
+            return answer.requested
+        return (
+            label.label is not None and self._merges.get(label.label, label.label) != answer.label
+        )

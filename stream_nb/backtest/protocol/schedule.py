@@ -43,10 +43,11 @@ class Schedule:
     def take(self, events: list[Event]) -> tuple[list[Event], list[Rejection]]:
         """The events and labels that are due, in order."""
         taken, rejections, delays = list[Event](), [], self.delays
-        for event in events:
+        times = delays.times(events) if delays else [None] * len(events)
+        for event, time in zip(events, times, strict=True):
             due = None
             if delays and event.kind is not Kind.TOMBSTONE:
-                delays.advance(event)
+                delays.advance(event, time)
                 taken += self.release(delays.now)
                 try:
                     due = None if event.kind is Kind.UNLABELLED else delays.due(event)

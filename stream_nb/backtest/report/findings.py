@@ -28,7 +28,7 @@ class Findings:
             self.tally.add(outcomes)
             self.history.add(outcomes)
             self.learning.add(outcomes)
-            self.curves.add(result.answer.served, outcomes.rows["truth"])
+            self.curves.add(result.answer.evaluation.served, outcomes.rows["truth"])
         if self._first_outcome is None:
             self._first_outcome = result.plan.first_outcome
         revisions = result.answer.revisions.since(self._first_outcome)

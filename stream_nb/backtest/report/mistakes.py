@@ -76,7 +76,7 @@ class Mistakes:
     def _hold(self, predictions: Predictions) -> None:
         events = predictions.events
         places: dict[Id, int] = {}
-        for index in predictions.unlabelled():
+        for index in predictions.unlabelled().tolist():
             if (event_id := events[index].id) is not None:
                 places.setdefault(event_id, index)
         if places:
@@ -94,8 +94,7 @@ class Mistakes:
             event, explanation = predictions.events[index], predictions.explanation(index)
             packed = event.features
         else:
-            known = (it.features for it in result.plan.entries if it.id == event.id and it.features)
-            packed = event.features or next(known, None)
+            packed = result.plan.features[result.answer.evaluation.tasks[outcome]]
             explanation = self._rescored(packed, int(row["predicted"])) if packed else None
         features = [
             (name, spelled(value))

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 
-from stream_nb.changelog.group import Gap, GroupState, refusal
+from stream_nb.changelog.chunks import Gap
+from stream_nb.changelog.group import GroupState, refusal
 from stream_nb.changelog.reader import StateReader
 from stream_nb.cli.admin import cluster_check
 from stream_nb.cli.admin.findings import Finding
@@ -86,20 +87,24 @@ def _topics(broker: Broker, settings: Settings, counts: Mapping[str, int]) -> It
     if missing and kafka.create_topics:
         yield Finding("ok", "topics", f"the worker will create {', '.join(missing)}")
     needed = topics.input_partitions(settings, counts) or 1
-    if counts.get(kafka.state_topic, needed) < needed and not kafka.create_topics:
-        text = f"{kafka.state_topic} has fewer partitions than the input; give it {needed}"
-        yield Finding("fault", "topics", text)
+    for topic in kafka.partitioned_state_topics:
+        if counts.get(topic, needed) < needed and not kafka.create_topics:
+            yield Finding(
+                "fault", "topics", f"{topic} has fewer partitions than the input; give it {needed}"
+            )
     if kafka.dead_letters in counts:
         broker.topic_config(kafka.dead_letters)  # the worker needs the right to
 
 
 def _state(broker: Broker, settings: Settings, counts: Mapping[str, int]) -> Iterator[Finding]:
     kafka = settings.kafka
-    found = [topic for topic in (kafka.state_topic, kafka.model_topic) if topic in counts]
+    found = [topic for topic in kafka.state_topics if topic in counts]
     for topic in found:
         for fault in topics.state_faults(topic, broker.topic_config(topic)):
             yield Finding("fault", "state", fault)
-    if len(found) == 2 and _has_usable_model(broker, settings, counts):
+    if {kafka.state_topic, kafka.model_topic} <= {*found} and _has_usable_model(
+        broker, settings, counts
+    ):
         yield _MODEL_SUITS
     else:
         yield Finding("ok", "state", "the group has no model yet")
@@ -119,7 +124,7 @@ def _has_usable_model(broker: Broker, settings: Settings, counts: Mapping[str, i
                 return False
             if all(topic in counts for topic in settings.kafka.input):
                 anchor = ownership.anchor_of(state, counts)
-                if counts[anchor] < len(state.tracks):
+                if counts[anchor] < len(state.changelogs):
                     reader.catch_up((), wait)
                     ownership.check_all_owned(state, anchor, counts[anchor])
             return True

@@ -1,19 +1,19 @@
 """What a group remembers of one id: what was served, why, and its labels."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
-from stream_nb.cli.admin.restoring import restored
-from stream_nb.compiled import Array, interpreted
-from stream_nb.engine import receipts
+from stream_nb.changelog.group import GroupState
+from stream_nb.cli.admin.restoring import every_partition, restored
 from stream_nb.engine.engine import Engine
-from stream_nb.engine.ledger.entry import Entry
+from stream_nb.engine.routing import owners_of
+from stream_nb.engine.served import Stored
+from stream_nb.engine.store.records import State, Table, encoded_ids
 from stream_nb.errors import InputError, listed, quoted
 from stream_nb.kafka.interface import Broker
-from stream_nb.model.calibration.score_rows import ScoreRows, read_row
-from stream_nb.model.classes import Classes
 from stream_nb.model.inspect.explanation import explain
 from stream_nb.model.model import Model
 from stream_nb.settings import Settings
@@ -23,37 +23,52 @@ Account = dict[str, Any]
 
 def account_of(broker: Broker, settings: Settings, event_id: str, versus: str | None) -> Account:
     """Its keys are those of `explain --json`, and kept for good."""
-    with restored(broker, settings, ledgers=True) as reader:
+    ids = encoded_ids([event_id.encode(errors="replace").decode()])
+
+    def holders(state: GroupState) -> Collection[int]:
+        if state.owners and all(progress.is_sorted for progress in state.used.values()):
+            return [int(owners_of(ids, state.owners)[0])]
+        return every_partition(state)
+
+    with restored(broker, settings, holders) as reader:
         engine = reader.state.engine
-    found = [it for ledger in engine.ledgers.values() for it in ledger.find([event_id]).values()]
-    if not found:
+        stores = (partition.store for partition in engine.partitions.values())
+        tables = [store.load(store.find(store.keys(ids)))[0] for store in stores]
+    if not (found := [table for table in tables if table.rows["state"].any()]):
         raise InputError(
             f"the group {settings.kafka.group} does not remember the id {quoted(event_id)}: it was "
-            "never read, has been erased, or is older than labels.window and labels.max_bytes reach"
+            "never read, has been erased, or is older than labels.window or labels.keep"
         )
-    entry = max(found, key=lambda it: (it.features is not None, it.time))
-    served = _served(engine, entry)
+    table = max(found, key=lambda table: (bool(table.features[0]), table.rows["time"][0]))
+    row, served = table.rows[0], _served(engine, table)
+    label = table.name(row["label"])
     return {
         "id": event_id,
-        "state": entry.state.name.lower(),
-        "time": _iso(entry.date or entry.time),
+        "state": State(row["state"]).name.lower(),
+        "time": _iso(row["given"] if row["dated"] else row["time"]),
         "served": served,
-        "explanation": _reasons(engine, entry, served["label"] if served else None, versus),
-        "label": entry.label and engine.model.classes.merged(entry.label),
+        "explanation": _reasons(engine, table, served["label"] if served else None, versus),
+        "label": label and engine.model.classes.merged(label),
         "labels": [
-            {"source": it.source, "label": it.label, "time": _iso(it.time), "undone": it.undone}
-            for it in entry.history
+            {
+                "source": table.names[source],
+                "label": table.name(name),
+                "time": _iso(time),
+                "undone": undone,
+            }
+            for source, name, time, undone in table.history_of(0)[
+                ["source", "label", "time", "undone"]
+            ].tolist()
         ],
     }
 
 
-def _served(engine: Engine, entry: Entry) -> Account | None:
-    """The first receipt is that of the model that answered."""
-    key, receipt = next(((k, it) for k, it in entry.receipts.items() if "/" not in k), ("", b""))
-    if not receipt:
+def _served(engine: Engine, table: Table) -> Account | None:
+    stored = Stored(table.served)
+    if (key := stored.answering()[0]) is None:
         return None
     classes = engine.models.get(key, engine.model).classes
-    probabilities = _probabilities(receipt, classes)
+    probabilities = stored.of_model(key, classes)[1].probabilities[0]
     by_class = {
         name: float(share)
         for name, share in sorted(zip(classes.names, probabilities, strict=True))
@@ -66,25 +81,13 @@ def _served(engine: Engine, entry: Entry) -> Account | None:
     }
 
 
-def _probabilities(receipt: bytes, classes: Classes) -> Array:
-    """By today's column; NaN for a class that was unknown then."""
-    if not receipts.is_verdict(receipt):
-        pool = np.frombuffer(receipt[: len(receipt) // 8 * 8], "<f8")
-        row = interpreted(read_row)(ScoreRows(pool, np.array([0, len(pool)])), 0)
-        keys = pool[row.class_keys :][: row.classes]
-        served = pool[row.probabilities :][: row.classes]
-        (receipt,) = receipts.verdicts(keys, served[None], np.array([-1]))
-    probabilities: Array = receipts.read_verdicts([receipt], classes.by_key, len(classes))[0][0]
-    return probabilities
-
-
-def _reasons(engine: Engine, entry: Entry, label: str | None, versus: str | None) -> Account | None:
-    """A receipt holds no single words' weights, so the event is scored again."""
-    model = engine.model
+def _reasons(engine: Engine, table: Table, label: str | None, versus: str | None) -> Account | None:
+    """No single word's weight is stored, so the event is scored again."""
+    model, features = engine.model, table.features_of(0)
     rival = None if versus is None else _column(model, versus)
-    if entry.features is None:
+    if features is None:
         return None
-    scores = model.score([entry.features], [entry.time], explain=True)
+    scores = model.score([features], table.rows["time"].tolist(), explain=True)
     probabilities, columns = scores.verdicts.probabilities[0], model.classes.columns
     if not probabilities.any():
         return None
@@ -96,7 +99,7 @@ def _reasons(engine: Engine, entry: Entry, label: str | None, versus: str | None
     return reasons and {
         "as_of": "today",
         "model": engine.models.names[engine.answering],
-        "has_learned_it": entry.learned is not None,
+        "has_learned_it": bool(table.rows["learned"][0] >= 0),
         "predicts": model.classes.names[today],
         "label": model.classes.names[column],
         **reasons,

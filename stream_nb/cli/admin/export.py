@@ -9,5 +9,8 @@ from stream_nb.settings import Settings
 
 
 def export_model(settings: Settings) -> Model:
-    with closing(connect(settings.kafka)) as broker, restored(broker, settings) as reader:
+    with (
+        closing(connect(settings.kafka)) as broker,
+        restored(broker, settings, skip_lost=settings.worker.accept_gap) as reader,
+    ):
         return reader.state.engine.model

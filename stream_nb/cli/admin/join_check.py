@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from stream_nb.cli.admin.findings import Finding
 from stream_nb.engine.engine import Engine
-from stream_nb.engine.join import mishaps
+from stream_nb.engine.join import misses
+from stream_nb.engine.store.records import EARLY
 from stream_nb.errors import listed, quoted
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event, Kind
@@ -20,10 +21,10 @@ _TOLERATED_SHARE = 0.01  # of the labels that could join
 _LIKELY_SHARE = 0.5  # of a field's values must be events' ids, for it to be taken for the id
 
 
-class Trial(NamedTuple):
+class JoinCounts(NamedTuple):
     joined: int  # labels that came apart from their event, and met it
     waiting: int
-    mishaps: Counter[tuple[str, str]]
+    misses: Counter[tuple[str, str]]
 
 
 def join_findings(
@@ -31,7 +32,7 @@ def join_findings(
 ) -> Iterator[Finding]:
     events = sorted(events, key=lambda event: event.record.timestamp or 0)
     by_id = settings.routes_by_id
-    now = _trial(settings, events, by_id)
+    now = _joined(settings, events, by_id)
     faults = [
         *_routing(settings, events, now),
         *(it for topic in settings.kafka.input for it in _role(settings, events, topic, now)),
@@ -39,9 +40,9 @@ def join_findings(
     yield from faults
     if faults:
         return
-    for (cause, detail), count in now.mishaps.most_common(3):
-        serious = cause != mishaps.ID_REUSED and count > _TOLERATED_SHARE * now.joined
-        text = f"{count:,} times in the sample, {mishaps.advice(cause, detail)}"
+    for (cause, detail), count in now.misses.most_common(3):
+        serious = cause != misses.ID_REUSED and count > _TOLERATED_SHARE * now.joined
+        text = f"{count:,} times in the sample, {misses.advice(cause, detail)}"
         yield Finding("fault" if serious else "warning", "join", text)
     if now.joined:
         yield Finding("ok", "join", f"labels in the sample that meet their events: {now.joined:,}")
@@ -49,9 +50,9 @@ def join_findings(
         yield _unmatched(events, by_id or max(counts[it.record.source] for it in events) == 1)
 
 
-def _trial(settings: Settings, events: list[Event], by_id: bool) -> Trial:
-    """The join alone: no model runs. Nothing is forgotten, since a sample has gaps."""
-    labels = settings.labels.model_copy(update={"window": "36500d", "max_bytes": 2**40})
+def _joined(settings: Settings, events: list[Event], by_id: bool) -> JoinCounts:
+    """Runs the join alone, and no model. Nothing is forgotten, since a sample has gaps."""
+    labels = settings.labels.model_copy(update={"window": "36500d"})
     timeless = settings.model.model_copy(update={"half_life": None})
     engine = Engine(Model(settings.model_copy(update={"labels": labels, "model": timeless})))
     lanes: dict[int, list[Event]] = defaultdict(list)
@@ -61,21 +62,23 @@ def _trial(settings: Settings, events: list[Event], by_id: bool) -> Trial:
     for lane, each in lanes.items():
         plan = engine.join(each, lane)
         joined += sum(n for (_, it), n in plan.labels.items() if it in ("joined", "corrected"))
-        waiting += sum(entry.features is None for entry in plan.entries)
-        found += plan.mishaps
-    return Trial(joined, waiting, found)
+        waiting += int((plan.table.rows["state"] == EARLY).sum())
+        found += plan.misses
+    return JoinCounts(joined, waiting, found)
 
 
-def _routing(settings: Settings, events: list[Event], now: Trial) -> Iterator[Finding]:
+def _routing(settings: Settings, events: list[Event], now: JoinCounts) -> Iterator[Finding]:
     if settings.routes_by_id:
         return
-    joined = _trial(settings, events, by_id=True).joined
+    joined = _joined(settings, events, by_id=True).joined
     if joined > now.joined:
         fact = f"{joined - now.joined:,} of {joined:,} labels would not join"
-        yield Finding("fault", "join", f"{fact}: {mishaps.advice(mishaps.OTHER_PARTITION)}")
+        yield Finding("fault", "join", f"{fact}: {misses.advice(misses.OTHER_PARTITION)}")
 
 
-def _role(settings: Settings, events: list[Event], topic: str, now: Trial) -> Iterator[Finding]:
+def _role(
+    settings: Settings, events: list[Event], topic: str, now: JoinCounts
+) -> Iterator[Finding]:
     """Tries the topic as an input of labels, with whichever of its fields holds the events' ids."""
     own = [event for event in events if event.record.source == topic]
     others = [event for event in events if event.record.source != topic]
@@ -108,8 +111,8 @@ def _role(settings: Settings, events: list[Event], topic: str, now: Trial) -> It
     mended_settings = settings.model_copy(update={"inputs": settings.inputs | {topic: mended}})
     labels, _ = EventBuilder(mended_settings).build([event.record for event in own])
     merged = sorted(others + labels, key=lambda event: event.record.timestamp or 0)
-    joined = _trial(mended_settings, merged, by_id=True).joined
-    by_id = now if settings.routes_by_id else _trial(settings, events, by_id=True)
+    joined = _joined(mended_settings, merged, by_id=True).joined
+    by_id = now if settings.routes_by_id else _joined(settings, events, by_id=True)
     if joined - by_id.joined > _TOLERATED_SHARE * joined:
         fact = f"{joined - now.joined:,} of {joined:,} labels from {topic} would not join"
         yield Finding("fault", "join", f"{fact}; set {cure} under {section}")
@@ -127,7 +130,9 @@ def _unmatched(events: list[Event], keys_are_free: bool) -> Finding:
     ]
     if not keys_are_free and (keyings[0] != keyings[1] or "no key" in keyings):
         fact = f"events have {keyings[0]}, and labels {keyings[1]}"
-        return Finding("fault", "join", f'{fact}; set labels.routing = "id", or give both one key')
+        return Finding(
+            "fault", "join", f'{fact}; remove labels.routing = "key", or give both one key'
+        )
     cure = "unless labels come much later than events, make their ids agree"
     return Finding("warning", "join", f"no sampled label has its event in the sample; {cure}")
 

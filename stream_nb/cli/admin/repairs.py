@@ -6,10 +6,11 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from stream_nb.changelog import chunks
+from stream_nb.changelog.chunks import Gap
 from stream_nb.changelog.commands import Command
-from stream_nb.changelog.group import Gap, GroupState
+from stream_nb.changelog.group import GroupState
 from stream_nb.changelog.reader import StateReader
-from stream_nb.cli.admin.restoring import restored
+from stream_nb.cli.admin.restoring import every_partition, restored
 from stream_nb.engine.repair import Erase, Report, Undo, repair
 from stream_nb.errors import InputError, Unavailable, quoted
 from stream_nb.events.admission import Admission
@@ -24,11 +25,11 @@ _POLL_SECONDS = 0.1
 
 
 def rehearse(broker: Broker, settings: Settings, order: Undo | Erase) -> Report:
-    """What the order would do now. It needs no worker, and writes nothing."""
-    with restored(broker, settings, ledgers=True) as reader:
+    """Returns what the order would do now. It needs no worker, and writes nothing."""
+    with restored(broker, settings, every_partition) as reader:
         engine, total = reader.state.engine, Report()
         _check(order, reader.state)
-        for number in engine.ledgers:
+        for number in engine.partitions:
             report = Report()
             for _ in repair(engine, number, order, report):
                 pass
@@ -40,13 +41,13 @@ def carry_out(broker: Broker, settings: Settings, order: Undo | Erase) -> Report
     group = settings.kafka.group
     with restored(broker, settings) as reader:
         _check(order, reader.state)
-        # Version 1 would stop at a command. Only later workers record an anchor.
-        if not any(track.progress.anchor for track in reader.state.tracks.values()):
+        # A worker of an earlier release would stop at a command.
+        if all(progress.needs_upgrade for progress in reader.state.used.values()):
             raise InputError(f"no worker of this release has run in the group {group}; start one")
-        journals = reader.journals
+        places = [(settings.kafka.repartition_topic, number) for number in reader.state.changelogs]
 
     def send(order: Undo | Erase | None) -> int:
-        after = {number: end for (_, number), end in broker.end_offsets(journals).items()}
+        after = {number: end for (_, number), end in broker.end_offsets(places).items()}
         command = Command(secrets.randbits(52), order, after)
         with closing(broker.sender()) as sender:
             sender.send([command.record(settings.kafka.model_topic)])
@@ -54,7 +55,7 @@ def carry_out(broker: Broker, settings: Settings, order: Undo | Erase) -> Report
 
     # First a question alone, so that no order lies in wait for a worker that starts much later.
     token, seconds = send(None), ANSWER_SECONDS + settings.kafka.session_timeout_ms / 1000
-    if not _await(broker, settings, lambda it: _reports(it.state, token), seconds):
+    if not _await(broker, settings, lambda reader: _reports(reader.state, token), seconds):
         raise Unavailable(
             f"no worker of the group {group} answered within {seconds:.0f} s, so nothing was "
             "changed; start a worker, and try again"
@@ -66,8 +67,8 @@ def carry_out(broker: Broker, settings: Settings, order: Undo | Erase) -> Report
         state = reader.state
         reports = _reports(state, token)
         total = sum(reports, Report())
-        pending = any(it.token == token for it in state.pending_commands().values())
-        if pending or len(reports) < len(state.ledger_tracks):
+        pending = any(command.token == token for command in state.pending_commands().values())
+        if pending or len(reports) < len(state.used):
             return False
         return isinstance(order, Undo) or _is_scrubbed(broker, reader)
 
@@ -92,28 +93,28 @@ def _check(order: Undo | Erase, state: GroupState) -> None:
 
 
 def _reports(state: GroupState, token: int) -> list[Report]:
-    reports = (track.progress.reports for track in state.ledger_tracks)
+    reports = (progress.reports for progress in state.used.values())
     return [each[token] for each in reports if token in each]
 
 
 def _is_scrubbed(broker: Broker, reader: StateReader) -> bool:
-    """Whether every record from before the erasure has been deleted."""
+    """Says whether every older commit has been deleted. The stores' owners have seen to theirs."""
     state, firsts, models = reader.state, reader.firsts(), reader.state.model_topic
-    erased = {number: track.progress.erased_at for number, track in state.tracks.items()}
+    erased = {number: each.progress.erased_at for number, each in state.changelogs.items()}
     if firsts[reader.models] < (models.snapshot_offset or 0) or any(
         models.manifest.commits.get(number, 0) < commit for number, commit in erased.items()
     ):
         return False
-    ends = broker.end_offsets(reader.journals)
+    ends = broker.end_offsets(reader.changelogs)
     return all(
         _first_commit(broker, place, firsts[place], ends[place]) >= erased[place[1]]
-        for place in reader.journals
+        for place in reader.changelogs
         if erased[place[1]]
     )
 
 
 def _first_commit(broker: Broker, place: Partition, first: int, end: int) -> int:
-    """The number of the journal partition's oldest message. An erasure's last holds no values."""
+    """Returns the number of the partition's oldest commit. An erasure's last holds no values."""
     with suppress(OffsetGone):
         for records, _ in read_between(broker, {place: first}, {place: end}):
             if records:

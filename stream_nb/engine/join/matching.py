@@ -1,13 +1,23 @@
-"""What a record with features is to the event that is remembered under its id."""
+"""What a record with features is: to the event under its id, and to the stream as a whole."""
 
 from collections.abc import Callable
 from enum import Enum, auto
 
+import msgspec
+import numpy as np
+
+from stream_nb.compiled import Array, kernel
+from stream_nb.engine.spans import Spans
 from stream_nb.events.event import Event
 from stream_nb.model.input.features import Flat, pack, spelled, unpack
-from stream_nb.storage.encoding import ALREADY_CONVERTED
+from stream_nb.model.input.unpacking import read_feature, read_width
+from stream_nb.model.layout import FIELD_VALUE, hash_span
+from stream_nb.storage.migrations.version_1 import ALREADY_CONVERTED
 
 Convert = Callable[[list[bytes]], list[bytes]]
+
+_MOST_NAMES = 1024  # a stream with more has no fixed shape
+_FEW_NAMES = 32
 
 
 class Likeness(Enum):
@@ -15,6 +25,63 @@ class Likeness(Enum):
     AGREES = auto()  # gives none of the event's fields another value
     DIFFERS = auto()
     BLANK = auto()  # has no value at all
+
+
+class EventShape(msgspec.Struct, array_like=True):
+    """The fields of a partition's unlabelled events. Part of the stored format.
+
+    A flat record with an id, a label and a reviewer's name could be a labelled event. Its shape
+    tells that it is not, also when its event has not come yet or has been forgotten.
+    """
+
+    names: list[str] = []  # that any has had
+    constant: dict[str, int] = {}  # that all have had, each with its size in the first
+    size: int = 0  # of the first
+
+    def labels_among(
+        self, events: list[Event], features: Spans, awaits: Array, flat: Array
+    ) -> Array:
+        """Returns the places of the `flat` labelled records that are labels alone.
+
+        It learns from those that `awaits` marks, and judges each record by the ones before it.
+        """
+        (places,) = np.nonzero(awaits | flat)
+        if len(self.names) > _MOST_NAMES or not len(places):
+            return places[:0]
+        shapes = np.empty(len(places), np.uint64)
+        _shapes(*features.take(places).for_kernel(), np.empty(1, FIELD_VALUE), shapes)
+        (teaching,) = np.nonzero(awaits[places])
+        firsts = np.sort(teaching[np.unique(shapes[teaching], return_index=True)[1]]).tolist()
+        found, start = [places[:0]], 0
+        for end in (*firsts, len(places)):
+            shape = self._with(events[places[end]]) if end < len(places) else None
+            if shape != self:
+                judged = start + np.flatnonzero(flat[places[start:end]])
+                _, each, which = np.unique(shapes[judged], True, True)
+                verdicts = [self._is_label(events[place]) for place in places[judged[each]]]
+                found.append(places[judged[np.array(verdicts, bool)[which]]])
+                if shape is None or len(self.names) > _MOST_NAMES:
+                    break
+                self.names, self.constant, self.size = shape.names, shape.constant, shape.size
+                start = end
+        return np.concatenate(found)
+
+    def _with(self, event: Event) -> "EventShape":
+        values = _present(unpack(event.features or b"\x80"))
+        if not self.names:
+            sizes = {name: len(value) + 1 for name, value in values.items()}
+            return EventShape(list(values), sizes, sum(sizes.values()))
+        constant = {name: size for name, size in self.constant.items() if name in values}
+        return EventShape(list(dict.fromkeys([*self.names, *values])), constant, self.size)
+
+    def _is_label(self, event: Event) -> bool:
+        """It has a field that no event has had, and lacks most of what they all have."""
+        own = _present(unpack(event.features or b"\x80")).keys()
+        if not 0 < len(self.names) <= _MOST_NAMES or own <= set(self.names):
+            return False
+        lacking = sum(size for name, size in self.constant.items() if name not in own)
+        is_fixed = bool(self.constant) or len(self.names) <= _FEW_NAMES
+        return 2 * lacking > self.size or (is_fixed and own.isdisjoint(self.names))
 
 
 def likeness(known: bytes, given: bytes, convert: Convert) -> Likeness:
@@ -38,12 +105,12 @@ def share_a_field(known: bytes, given: bytes) -> bool:
 
 
 def completed(event: Event, known: bytes) -> bytes:
-    """With the values that a change feed left out, because they had not changed."""
+    """Returns the event's features with the values that a change feed left out as unchanged."""
     assert event.features is not None
     kept = {
         name: value
         for name, value in unpack(known).items()
-        if any(name == it or name.startswith(f"{it}.") for it in event.unchanged)
+        if any(name == path or name.startswith(f"{path}.") for path in event.unchanged)
     }
     return pack(kept | unpack(event.features))
 
@@ -62,3 +129,16 @@ def _present(features: Flat) -> dict[str, str]:
 def _differing(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
     """An empty text is what a shared schema without nulls sends for a field that it leaves out."""
     return [name for name, value in theirs.items() if value and ours.get(name, value) != value]
+
+
+@kernel
+def _shapes(text: Array, starts: Array, ends: Array, scratch: Array, shapes: Array) -> None:
+    """Writes a hash of the names of each event's values, whatever their order."""
+    value = scratch[0]
+    for number in range(len(starts)):
+        width, position = read_width(text, starts[number], ends[number])
+        shapes[number] = 0
+        while width > 0 and position >= 0:
+            position, width = read_feature(text, position, ends[number], value), width - 1
+            if position >= 0 and value.kind >= 0:
+                shapes[number] += hash_span(text, value.name_start, value.name_end)

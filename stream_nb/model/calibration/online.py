@@ -2,7 +2,8 @@
 
 The probabilities are a softmax of: the log prior, the class's bias, its streak (the recent labels'
 surprise) times a weight, and each field's score times a weight. Weights and biases learn by
-AdaGrad, from scores made before the label was known. Uncalibrated, only the log prior and the
+AdaGrad, from an event's scores just before its label is counted. A late label's event is scored
+again for that, with the streaks that it was served under. Uncalibrated, only the log prior and the
 fields' scores remain, which is the plain posterior.
 """
 
@@ -22,8 +23,8 @@ from stream_nb.model.calibration.parameters import (
     sound,
 )
 from stream_nb.model.calibration.score_rows import ScoreRow, ScoreRows, field_at, read_row
-from stream_nb.model.layout import Row, find_sorted
-from stream_nb.model.steps import UNJUDGED
+from stream_nb.model.layout import Row
+from stream_nb.model.steps import Served
 from stream_nb.storage.encoding import Natural, from_bytes, to_bytes
 
 _RATE = 0.2
@@ -46,16 +47,6 @@ class Parameters(NamedTuple):
     weights: Array  # by field: the value, and its decayed sum of squared gradients
     biases: Array  # by class: likewise, its streak, and the surprise of its run of labels
     streak_weight: Array
-    field_keys: Array  # sorted
-    field_ids: Array  # in that order
-
-
-class Columns(NamedTuple):
-    """Finds our classes in a score row, which may be older or another worker's."""
-
-    keys: Array  # each column's in turn, then those of the classes that were merged into one
-    columns: Array  # by key
-    places: Array  # room for each column's place in the row at hand, or -1
 
 
 class Verdicts(NamedTuple):
@@ -63,8 +54,6 @@ class Verdicts(NamedTuple):
 
     probabilities: Array
     likeliest: Array  # the column with the highest likelihood, or -1
-    judged: Array  # the probabilities that were served; NaN for a class that was unknown then
-    judged_likeliest: Array
     used: Array  # laid out like the score rows: the biases and weights that each was given
 
 
@@ -77,9 +66,6 @@ class Calibration:
         self._biases = KeyedParameters(0, 0, 0, 0)
         self.streak_weight = np.zeros((1, 2))
         self.updates = 0
-        self._field_ids = np.zeros(0, np.int64)
-        self._field_keys = np.zeros(0)
-        self._columns = Columns(np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))
 
     @property
     def weights(self) -> Array:
@@ -89,13 +75,9 @@ class Calibration:
     def biases(self) -> Array:
         return self._biases.values
 
-    def fit(self, field_keys: Array, columns: dict[float, int], class_keys: Array) -> None:
+    def fit(self, field_keys: Array, class_keys: Array) -> None:
         self._weights.fit(field_keys)
         self._biases.fit(class_keys)
-        self._field_ids = self._weights.keys.argsort()
-        self._field_keys = self._weights.keys[self._field_ids]
-        keys, numbers = np.array(list(columns), float), np.array(list(columns.values()), np.int64)
-        self._columns = Columns(keys, numbers, np.empty(len(class_keys), np.int64))
 
     def export(self, class_keys: Array) -> SavedCalibration:
         self._biases.fit(class_keys)
@@ -109,17 +91,14 @@ class Calibration:
         self._biases.fit(class_keys)
         self._biases.adopt(saved.biases, self._merged)
 
-    def sweep(self, steps: Array, rows: ScoreRows) -> Verdicts:
-        count, room = len(steps), len(rows.pool)
-        size = count, len(self._columns.places)
-        likeliest, judged_likeliest = np.empty(count, np.int64), np.empty(count, np.int64)
-        used, afresh = np.empty(room), np.empty(room)
-        verdicts = Verdicts(np.empty(size), likeliest, np.empty(size), judged_likeliest, used)
+    def sweep(
+        self, steps: Array, rows: ScoreRows, log_priors: Array, by_name: Array, served: Served
+    ) -> Verdicts:
+        probabilities, likeliest = np.zeros(log_priors.shape), np.empty(len(steps), np.int64)
+        verdicts = Verdicts(probabilities, likeliest, np.empty(len(rows.pool)))
         learned = self._weights.values, self._biases.values, self.streak_weight
-        parameters = Parameters(
-            self.enabled, self._biased, *learned, self._field_keys, self._field_ids
-        )
-        self.updates += _sweep(steps, rows, parameters, self._columns, verdicts, afresh)
+        parameters = Parameters(self.enabled, self._biased, *learned)
+        self.updates += _sweep(steps, rows, log_priors, parameters, by_name, served, verdicts)
         return verdicts
 
 
@@ -127,99 +106,76 @@ class Calibration:
 def _sweep(
     steps: Array,
     rows: ScoreRows,
+    log_priors: Array,
     parameters: Parameters,
-    columns: Columns,
+    by_name: Array,
+    served: Served,
     verdicts: Verdicts,
-    afresh: Array,
 ) -> int:
-    pool, places, updates = rows.pool, columns.places, 0
+    pool, used, updates = rows.pool, verdicts.used, 0
     for number in range(len(steps)):
         step = steps[number]
-        verdicts.likeliest[number] = verdicts.judged_likeliest[number] = -1
-        for column in range(len(places)):
-            verdicts.probabilities[number, column], verdicts.judged[number, column] = 0.0, math.nan
-        if step.scored:
-            row = read_row(rows, number)
-            for column in range(row.classes):
-                places[column] = column
-                pool[row.streaks + column] = parameters.biases[column, STREAK]
-            _weigh(pool, row, parameters, places, verdicts.used)
-            for column in range(row.classes):
-                position = row.probabilities + column
-                verdicts.probabilities[number, column] = pool[position] = verdicts.used[position]
-            verdicts.likeliest[number] = row.likeliest
-        if step.judged == UNJUDGED:
+        verdicts.likeliest[number] = -1
+        if not step.scored:
             continue
-        row = read_row(rows, step.judged)
-        verdicts.judged_likeliest[number] = _recall(pool, row, columns, verdicts.judged, number)
-        label = step.label if step.label >= 0 else _most_probable(verdicts.judged, number)
-        truth = places[label] if label >= 0 else -1
-        possible = truth >= 0 and pool[row.log_priors + truth] > -math.inf
-        if parameters.weighted and step.calibrates and row.fields and possible:
-            if not _in_sorted_run(parameters.biases, label, -pool[row.log_priors + truth]):
-                # Weighed anew: after a long delay, the served error has been corrected already.
-                _weigh(pool, row, parameters, places, afresh)
-                _learn(pool, afresh, row, truth, parameters, places)
+        row, is_late = read_row(rows, number), step.served >= 0 and not step.serves
+        for column in range(row.classes):
+            today = parameters.biases[column, STREAK]
+            pool[row.streaks + column] = served.streaks[step.served, column] if is_late else today
+        _weigh(pool, row, parameters, used)
+        verdicts.likeliest[number] = row.likeliest
+        for column in range(row.classes):
+            verdicts.probabilities[number, column] = used[row.probabilities + column]
+        if step.serves:
+            served.likeliest[step.served] = row.likeliest
+            for column in range(row.classes):
+                if log_priors[number, column] > -math.inf:
+                    served.probabilities[step.served, column] = used[row.probabilities + column]
+                    served.streaks[step.served, column] = pool[row.streaks + column]
+        if not (parameters.weighted and step.calibrates and row.fields):
+            continue
+        label = step.label if step.label >= 0 else _most_probable(served, step.served, by_name)
+        if label >= 0 and pool[row.log_priors + label] > -math.inf:
+            if not _in_sorted_run(parameters.biases, label, -pool[row.log_priors + label]):
+                _learn(pool, used, row, label, parameters)
             updates += 1
     return updates
 
 
 @part
-def _most_probable(judged: Array, number: int) -> int:
-    """A step that is judged without a label confirms the class that was served, if any was."""
+def _most_probable(served: Served, number: int, by_name: Array) -> int:
     best, highest = -1, 0.0
-    for column in range(judged.shape[1]):
-        if judged[number, column] > highest:
-            best, highest = column, judged[number, column]
+    for column in by_name:
+        if served.probabilities[number, column] > highest:
+            best, highest = column, served.probabilities[number, column]
     return best
 
 
 @part
-def _recall(pool: Array, row: ScoreRow, columns: Columns, judged: Array, number: int) -> int:
-    """Sets our classes' places in the row, and what each was served. Returns the likeliest."""
-    likeliest, ours = -1, len(columns.places)
-    for index in range(len(columns.keys)):
-        column, place = columns.columns[index], -1
-        for offset in range(row.classes):
-            if pool[row.class_keys + (index + offset) % row.classes] == columns.keys[index]:
-                place = (index + offset) % row.classes
-                break
-        if index < ours:
-            columns.places[column] = place
-        if place >= 0:
-            so_far = 0.0 if math.isnan(judged[number, column]) else judged[number, column]
-            judged[number, column] = min(so_far + pool[row.probabilities + place], 1.0)
-            likeliest = column if place == row.likeliest else likeliest
-    return likeliest
-
-
-@part
-def _weigh(pool: Array, row: ScoreRow, parameters: Parameters, places: Array, used: Array) -> None:
-    """Writes a row's probabilities under today's parameters to `used`, with the parameters."""
+def _weigh(pool: Array, row: ScoreRow, parameters: Parameters, used: Array) -> None:
+    """Writes a row's probabilities to `used`, with the biases and weights that gave them."""
     biases, logits = row.log_priors, row.probabilities
-    for place in range(row.classes):
-        used[biases + place] = 0.0
-    # An event that tells us nothing gets the plain prior.
-    for column in range(len(places) if parameters.biased and row.fields else 0):
-        if places[column] >= 0:
-            lean = parameters.streak_weight[0, VALUE] * pool[row.streaks + places[column]]
-            used[biases + places[column]] = parameters.biases[column, VALUE] + lean
-    for place in range(row.classes):
-        used[logits + place] = pool[row.log_priors + place] + used[biases + place]
+    for column in range(row.classes):
+        used[biases + column] = 0.0
+        # An event that tells us nothing gets the plain prior.
+        if parameters.biased and row.fields:
+            lean = parameters.streak_weight[0, VALUE] * pool[row.streaks + column]
+            used[biases + column] = parameters.biases[column, VALUE] + lean
+        used[logits + column] = pool[row.log_priors + column] + used[biases + column]
     for number in range(row.fields):
-        key, scores = field_at(row, number)
-        field = _field(parameters, pool[key]) if parameters.weighted else -1
-        used[key] = weight = parameters.weights[field, VALUE] if field >= 0 else 1.0
-        for place in range(row.classes):
-            used[logits + place] += weight * pool[scores + place]
+        field, scores = field_at(row, number)
+        weight = parameters.weights[int(pool[field]), VALUE] if parameters.weighted else 1.0
+        used[field] = weight
+        for column in range(row.classes):
+            used[logits + column] += weight * pool[scores + column]
     highest, total = -math.inf, 0.0
-    for place in range(row.classes):
-        highest = max(highest, used[logits + place])
-    for place in range(row.classes):
-        used[logits + place] = math.exp(used[logits + place] - highest)
-        total += used[logits + place]
-    for place in range(row.classes):
-        used[logits + place] = used[logits + place] / total if total > 0 else 0.0
+    for column in range(row.classes):
+        highest = max(highest, used[logits + column])
+    for column in range(row.classes):
+        used[logits + column] = math.exp(used[logits + column] - highest)
+        total += used[logits + column]
+    for column in range(row.classes):
+        used[logits + column] = used[logits + column] / total if total > 0 else 0.0
 
 
 @part
@@ -238,20 +194,16 @@ def _in_sorted_run(biases: Array, label: int, surprise: float) -> bool:
 
 
 @part
-def _learn(
-    pool: Array, afresh: Array, row: ScoreRow, truth: int, parameters: Parameters, places: Array
-) -> None:
+def _learn(pool: Array, used: Array, row: ScoreRow, truth: int, parameters: Parameters) -> None:
     for number in range(row.fields):
-        key, scores = field_at(row, number)
-        field = _field(parameters, pool[key])
-        if field >= 0:
-            _descend(parameters.weights, field, _gradient(pool, afresh, row, scores, truth), 0.0)
+        field, scores = field_at(row, number)
+        gradient = _gradient(pool, used, row, scores, truth)
+        _descend(parameters.weights, int(pool[field]), gradient, 0.0)
     if parameters.biased:
-        gradient = _gradient(pool, afresh, row, row.streaks, truth)
+        gradient = _gradient(pool, used, row, row.streaks, truth)
         _descend(parameters.streak_weight, np.int64(0), gradient, 0.0)
-        for column in range(len(places)):
-            place = places[column]
-            error = afresh[row.probabilities + place] - (place == truth) if place >= 0 else 0.0
+        for column in range(row.classes):
+            error = used[row.probabilities + column] - (column == truth)
             if abs(error) <= 1:
                 _descend(parameters.biases, column, error, -math.inf)
                 streak = parameters.biases[column, STREAK]
@@ -259,11 +211,11 @@ def _learn(
 
 
 @part
-def _gradient(pool: Array, afresh: Array, row: ScoreRow, scores: int, truth: int) -> float:
-    """Of the log loss, by the weight on these scores."""
+def _gradient(pool: Array, used: Array, row: ScoreRow, scores: int, truth: int) -> float:
+    """Returns the gradient of the log loss by the weight on these scores."""
     gradient: float = -pool[scores + truth]
-    for place in range(row.classes):
-        gradient += afresh[row.probabilities + place] * pool[scores + place]
+    for column in range(row.classes):
+        gradient += used[row.probabilities + column] * pool[scores + column]
     return gradient
 
 
@@ -273,10 +225,3 @@ def _descend(values: Array, index: Row, gradient: float, least: float) -> None:
         values[index, SQUARES] = _SQUARES_KEPT * values[index, SQUARES] + gradient**2
         step = _RATE * gradient / math.sqrt(values[index, SQUARES] + 1)
         values[index, VALUE] = max(values[index, VALUE] - step, least)
-
-
-@part
-def _field(parameters: Parameters, key: Row) -> int:
-    place = find_sorted(parameters.field_keys, key)
-    field: int = parameters.field_ids[place] if place >= 0 else -1
-    return field

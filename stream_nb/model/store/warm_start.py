@@ -7,7 +7,7 @@ from stream_nb.model.families.family import Origin
 from stream_nb.model.input.characters import EDITION
 from stream_nb.model.layout import RICH
 from stream_nb.model.model import Model
-from stream_nb.model.steps import UNJUDGED, Steps
+from stream_nb.model.steps import Steps
 from stream_nb.model.store import fingerprint, saved
 from stream_nb.settings import Settings
 
@@ -65,8 +65,7 @@ def _learned(model: Model, examples: Iterable[Iterable[Example]], calibrating: b
         steps = Steps(0, 0, None)  # with no count of its own, it keeps the stamps as they are
         for features, label, stamp in batch:
             if (name := learner.classes.merged(label)) is not None:
-                judged = len(steps) if calibrating else UNJUDGED
-                steps.learn(features, learner.classes.add(name), stamp, judged, calibrating)
+                steps.learn(features, learner.classes.add(name), stamp, calibrating)
         learner.apply(steps)
     return learner
 

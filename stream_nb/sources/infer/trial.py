@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stream_nb.engine.engine import Engine
-from stream_nb.engine.join.mishaps import advice
+from stream_nb.engine.join.misses import advice
 from stream_nb.events.builder import EventBuilder
 from stream_nb.metrics.tally import Tally
 from stream_nb.model.model import Model
@@ -39,7 +39,7 @@ def try_settings(records: Sequence[Record], settings: Settings) -> Trial:
     )
     informed = tally.log_loss is not None and tally.log_loss < _INFORMED * guessing
     warnings = [*map(str, result.plan.rejections[:_REJECTIONS_SHOWN])]
-    warnings += {cause: advice(cause, detail) for cause, detail in result.plan.mishaps}.values()
+    warnings += {cause: advice(cause, detail) for cause, detail in result.plan.misses}.values()
     if counts and not tally.count:
         warnings.append("no label in the sample finds its event; name their common id in events.id")
     return Trial(rejections + result.plan.rejections, tally.accuracy or 0, informed, warnings)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from stream_nb.changelog import journal
+from stream_nb.changelog import commits
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.models import Models
 from stream_nb.events.event import Event
@@ -31,10 +31,10 @@ class Replica:
         models.add(key, live.models.names[key], model, live.models.starts[key])
         self._engine = Engine(model, models, live.settings)
 
-    def teach(self, partition: int, commits: Sequence[journal.Commit]) -> None:
+    def teach(self, partition: int, news: Sequence[commits.Commit]) -> None:
         if self._engine:
             with self._lock:
-                journal.teach(self._engine.models, partition, commits)
+                commits.teach(self._engine.models, partition, news)
 
     def calibrate(self, live: Engine) -> None:
         ours, theirs = self._engine and self._engine.model, live.model
@@ -49,5 +49,5 @@ class Replica:
         if (engine := self._engine) is None:
             return None
         with self._lock:
-            (prediction,) = engine.predict([event], 0).predictions.objects([0])
+            (prediction,) = engine.predict([event], 0).predictions.objects()
         return {key: value for key, value in prediction.items() if key not in _ONLY_ON_KAFKA}

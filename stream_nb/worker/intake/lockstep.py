@@ -14,11 +14,11 @@ _LEAST_RECORDS = 40
 
 
 class Lockstep:
-    """The group has `ledgers` in all."""
+    """The group's state has so many `partitions` in all."""
 
-    def __init__(self, state: GroupState, ledgers: int) -> None:
-        self._state, self._ledgers = state, state.homes or ledgers
-        self._others = [it for it in range(ledgers) if it not in state.engine.ledgers]
+    def __init__(self, state: GroupState, partitions: int) -> None:
+        self._state, self._partitions = state, state.owners or partitions
+        self._others = [number for number in range(partitions) if number not in state.owned]
         self._records = 0  # taken under this lease
         self._last_slice: float | None = None  # its timestamp, if a backlog was left after it
         self._waiting: dict[int, tuple[int, float]] = {}  # by partition: for which commit, since
@@ -30,10 +30,10 @@ class Lockstep:
     def slice_records(self) -> int | None:
         """None where a whole batch is small enough."""
         engine = self._state.engine
-        if self._ledgers < 2:
+        if self._partitions < 2:
             return None
         # Where few records have labels, the labels in a slice still grow with those before it.
-        ours = max(engine.model.learned * len(engine.ledgers) / self._ledgers, self._records)
+        ours = max(engine.model.learned * len(engine.partitions) / self._partitions, self._records)
         size = max(int(_SLICE_SHARE * ours), _LEAST_RECORDS)
         return size if size < self._state.settings.worker.batch_records else None
 
@@ -45,8 +45,8 @@ class Lockstep:
         if self.is_alone or self.slice_records() is None:
             backlog_from = None
         changed = []
-        for number in self._state.engine.ledgers:
-            progress = self._state.tracks[number].progress
+        for number in self._state.owned:
+            progress = self._state.progress(number)
             if progress.backlog_from != backlog_from:
                 self._last_slice = None if backlog_from is None else progress.backlog_from
                 progress.backlog_from = backlog_from
@@ -58,12 +58,12 @@ class Lockstep:
             return False
         waits = False
         for number in self._others:
-            track = self._state.tracks[number]
-            theirs = track.progress.backlog_from if track.progress_commit else 0.0
+            changelog = self._state.changelogs[number]
+            theirs = changelog.progress.backlog_from if changelog.progress_commit else 0.0
             if theirs is None or theirs >= self._last_slice:
                 self._waiting.pop(number, None)
                 continue
-            if self._waiting.get(number, (-1, 0))[0] != track.progress_commit:
-                self._waiting[number] = track.progress_commit, now
+            if self._waiting.get(number, (-1, 0))[0] != changelog.progress_commit:
+                self._waiting[number] = changelog.progress_commit, now
             waits |= now - self._waiting[number][1] < PATIENCE_SECONDS
         return waits

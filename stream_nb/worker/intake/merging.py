@@ -24,7 +24,7 @@ Lanes = list[tuple[int, list[Record]]]  # in the order of processing; a lane may
 
 
 class Merger:
-    """`lane_of` takes a partition number. Records that may meet in a ledger share a lane."""
+    """`lane_of` takes a partition number. Records that may meet in a store share a lane."""
 
     def __init__(
         self, member: Member, starts: Offsets, lane_of: Callable[[int], int], limit: int, now: float

@@ -16,7 +16,10 @@ class Bounds(NamedTuple):
     end: int
 
 
-def start_offset(place: Partition, bounds: Bounds, *, from_end: bool, accept_gap: bool) -> int:
+def start_offset(
+    place: Partition, bounds: Bounds, learned: int, *, from_end: bool, accept_gap: bool
+) -> int:
+    """`learned` counts the labels in the model that the state has."""
     saved, committed, first, end = bounds
     name = f"{place[0]}[{place[1]}]"
     if saved is None and not committed:
@@ -43,9 +46,14 @@ def start_offset(place: Partition, bounds: Bounds, *, from_end: bool, accept_gap
         return saved
     resume = resume if first <= resume <= end else first
     if not accept_gap:
+        go_on = f"go on from offset {resume}, start once with --set worker.accept_gap=true"
+        if saved is not None and (committed or 0) <= saved:
+            raise InputError(f"a gap in the input: {gap}. The model is kept. To {go_on}")
         raise InputError(
-            f"a gap in the input: {gap}. The model is kept. To go on from offset {resume}, start "
-            "once with --set worker.accept_gap=true"
+            f"a gap in the input: {gap}. Whatever was learned from those records is lost, and the "
+            f"model has {learned:,} labels. To restore an export, choose another kafka.group, and "
+            "start it with --model FILE --set worker.start=latest. Without those two flags, that "
+            f"group learns again what is still in the input. To accept the loss and {go_on}"
         )
     log.warning("accepting a gap in the input: %s; going on from offset %d", gap, resume)
     return resume

@@ -39,7 +39,7 @@ class Comparison:
         self.differences = {pair: self.differences.get(pair, np.zeros(shape)) for pair in pairs}
 
     def add(self, result: Result) -> None:
-        runs = {run.signature["model"]: run for run in result.runs.values()}
+        runs = {run.name: run for run in result.runs.values()}
         self.labels.update({name: len(run.outcomes) for name, run in runs.items()})
         if self.differences and runs.keys() == self.outcomes.keys():
             self._count({name: run.outcomes for name, run in runs.items()}, 1)
@@ -71,11 +71,11 @@ class Windows(NamedTuple):
         return cls(
             engine.settings.metrics.window,
             [
-                {name: engine.windows[number][key].copy() for key, name in names.items()}
-                for number in engine.ledgers
+                {name: partition.windows[key].copy() for key, name in names.items()}
+                for partition in engine.partitions.values()
             ],
             names[engine.answering],
-            max((it.timeline.clock for it in engine.ledgers.values()), default=-np.inf),
+            max((partition.time for partition in engine.partitions.values()), default=-np.inf),
         )
 
     def served(self, now: float) -> Outcomes:

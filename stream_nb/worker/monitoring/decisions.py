@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import Metric
 
-from stream_nb.engine.judging import Run
+from stream_nb.engine.engine import Result, Run
 from stream_nb.engine.sampling import Sampling
 from stream_nb.metrics.estimates import (
     ACCURACY,
@@ -60,12 +60,13 @@ class DecisionWatch:
         self.expected = Expectations()
         self.requested = self.arrived = 0
 
-    def add(self, run: Run) -> None:
+    def add(self, result: Result) -> None:
+        run = result.answer
         if not self.settings.is_plain:
             self._scored.add(run)
         if self._audit.is_set:
             self._audited.add(run)
-            self.requested += run.requested
+            self.requested += result.requested
             if run.outcomes.decided is not None:
                 self.arrived += int(run.outcomes.decided["requested"].sum())
 

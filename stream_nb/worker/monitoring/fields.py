@@ -12,7 +12,7 @@ MAX_WATCHED = 50
 
 
 class FieldWatch:
-    """Over the events that the answering model scored. A name that is watched stays so."""
+    """Over the events that the answering model predicted. A name that is watched stays so."""
 
     def __init__(self) -> None:
         self._slots: dict[str, int] = {}  # by name, which may have a field for each type
@@ -35,7 +35,7 @@ class FieldWatch:
         )
 
     def add(self, work: Work) -> None:
-        scored, values = work.steps["scored"], work.values
+        scored, values = work.steps["serves"], work.values
         if not scored.any():
             return
         slots = np.where(scored[values["step"]], self._slot_of[values["field"]], MAX_WATCHED)

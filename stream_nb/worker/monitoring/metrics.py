@@ -8,8 +8,8 @@ from prometheus_client.core import HistogramMetricFamily, Metric, SummaryMetricF
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from stream_nb.engine.join.machine import LABEL_RESULTS
-from stream_nb.engine.join.mishaps import CAUSES
+from stream_nb.engine.join.layout import LABEL_RESULTS
+from stream_nb.engine.join.misses import CAUSES
 from stream_nb.events.event import Kind
 from stream_nb.metrics.tally import ratio
 from stream_nb.records import REASONS
@@ -18,7 +18,15 @@ from stream_nb.worker.monitoring.exposition import PREFIX, counter, counters, ga
 from stream_nb.worker.monitoring.monitor import Monitor
 from stream_nb.worker.monitoring.quality import BINS
 
-_CAPS = ("vocabulary", "category_values", "fields", "classes", "tokens", "remembered_bytes")
+_CAPS = (
+    "vocabulary",
+    "category_values",
+    "fields",
+    "classes",
+    "tokens",
+    "remembered_bytes",
+    "disk_bytes",
+)
 _KINDS = tuple(kind.name.lower() for kind in Kind)
 
 # name: its label, the label's values, and its help
@@ -31,6 +39,12 @@ _COUNTERS = {
     "snapshots": ("kind", ("model", "partition"), "Snapshots written."),
     "unmatched_labels": ("", ("",), "Labels that waited for their event in vain."),
     "expired_events": ("", ("",), "Predicted events that were forgotten without a label."),
+    "doubted_times": (
+        "",
+        ("",),
+        "Events dated far ahead, whose times the stream did not bear out.",
+    ),
+    "disk_faults": ("", ("",), "Times that a local file was damaged, or could not be written."),
     "drifts": ("", ("",), "Times that the served error rate was found to have risen."),
     "commit_failures": ("", ("",), "Times that serving failed, and the state was restored."),
     "rebalances": ("", ("",), "Times that a rebalance ended this worker's assignment."),
@@ -39,6 +53,7 @@ _GAUGES = {
     "lag_records": "Records not yet committed, over this worker's partitions.",
     "assigned_partitions": "Partition numbers that this worker owns.",
     "remembered_events": "Ids that this worker remembers.",
+    "kept_events": "Labelled events that this worker keeps.",
     "waiting_labels": "Labels that are waiting for their event.",
     "restore_duration_seconds": "How long the latest restore took.",
 }

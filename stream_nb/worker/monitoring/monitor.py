@@ -13,8 +13,12 @@ from dataclasses import astuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stream_nb.compiled import Array
 from stream_nb.engine.engine import Engine, Result
-from stream_nb.engine.join.mishaps import advice
+from stream_nb.engine.join import clock
+from stream_nb.engine.join.misses import advice
+from stream_nb.engine.store.cleaning import LIVE_SHARE
+from stream_nb.engine.store.retention import KEPT
 from stream_nb.metrics.drift import DriftDetector
 from stream_nb.metrics.estimates import ACCURACY
 from stream_nb.metrics.selection import MistakeWatch
@@ -119,19 +123,24 @@ class Monitor:
         self.fresh_at, self.ready = time.monotonic(), True
 
     def observe(self, engine: Engine) -> None:
-        classes, ledgers = engine.model.classes, engine.ledgers.values()
-        remembered = sum(ledger.size for ledger in ledgers)
+        classes, labels = engine.model.classes, self.settings.labels
+        stores = [partition.store for partition in engine.partitions.values()]
         # As much as this worker could hold now: the group's room, less what the others use.
-        others = (size for it, size in engine.sizes_elsewhere.items() if it not in engine.ledgers)
-        room = max(int(self.settings.labels.max_bytes) - sum(others), remembered)
+        others = (size for n, size in engine.sizes_elsewhere.items() if n not in engine.partitions)
+        held, room = sum(store.size for store in stores), int(LIVE_SHARE * labels.max_disk_bytes)
+        memory = sum(store.memory_bytes for store in stores)
         with self.lock:
             self.learned = dict(zip(classes.names, classes.labels.tolist(), strict=True))
-            self.sizes = engine.model.sizes() | {"remembered_bytes": (remembered, room)}
+            self.sizes = engine.model.sizes() | {
+                "remembered_bytes": (memory, int(labels.max_bytes)),
+                "disk_bytes": (held, max(room - sum(others), held)),
+            }
             self.comparison.observe(engine)
             self.fields.observe(engine.model.fields)
-            self.gauges["assigned_partitions"] = len(ledgers)
-            self.gauges["remembered_events"] = sum(map(len, ledgers))
-            self.gauges["waiting_labels"] = sum(ledger.early_labels for ledger in ledgers)
+            self.gauges["assigned_partitions"] = len(stores)
+            self.gauges["remembered_events"] = sum(map(len, stores))
+            self.gauges["kept_events"] = sum(int(store.counts[KEPT]) for store in stores)
+            self.gauges["waiting_labels"] = sum(store.early_labels for store in stores)
 
     def committed(self, transaction: Transaction, engine: Engine, duration: float) -> None:
         hits, before = engine.model.cap_hits(), self._cap_hits
@@ -148,7 +157,8 @@ class Monitor:
                 self._add_labels(result)
                 self._add_quality(result)
                 self.comparison.add(result)
-                self.fields.add(result.answer.scores.work)
+                for _, scores in result.answer.scored.parts:
+                    self.fields.add(scores.work)
 
     def tick(self, lag: int) -> None:
         with self.lock:
@@ -158,23 +168,25 @@ class Monitor:
             self._summarise(lag, elapsed)
 
     def _add_input(self, transaction: Transaction) -> None:
-        self.counters["events"].update({it.name.lower(): n for it, n in transaction.kinds.items()})
+        self.counters["events"].update(
+            {kind.name.lower(): n for kind, n in transaction.kinds.items()}
+        )
         if rejections := transaction.rejections:
             self.counters["dead_letters"].update(rejection.reason for rejection in rejections)
             more = f" and {len(rejections) - 1} more" if len(rejections) > 1 else ""
             topic = self.settings.kafka.dead_letters
             self.warn("dead_letters", f"{rejections[0]}; sent to {topic}{more}")
 
-    def _add_predictions(self, result: Result, answered: list[int]) -> None:
-        if not answered:
+    def _add_predictions(self, result: Result, answered: Array) -> None:
+        if not len(answered):
             return
-        predictions, now, indices = result.predictions, time.time(), np.array(answered)
-        classes, actions = predictions.count(indices)
-        self.decisions.expected.merge(predictions.expectations(indices))
+        predictions, now = result.predictions, time.time()
+        classes, actions = predictions.count(answered)
+        self.decisions.expected.merge(predictions.expectations(answered))
         self.counters["predictions"].update({**classes, "": len(answered) - classes.total()})
         self.counters["decisions"].update(actions)
-        sent = [predictions.events[index].record.timestamp or now for index in answered]
-        self.histograms["prediction_latency_seconds"].add(np.maximum(now - np.array(sent), 0))
+        sent = result.plan.events.timestamps[predictions.inputs[answered]]
+        self.histograms["prediction_latency_seconds"].add(np.fmax(now - sent, 0))
 
     def _add_labels(self, result: Result) -> None:
         plan, counters, losses = result.plan, self.counters, result.plan.losses
@@ -186,17 +198,22 @@ class Monitor:
             self.labels_by_source[name, outcome] += count
         counters["unmatched_labels"][""] += losses.labels
         counters["expired_events"][""] += losses.events
-        counters["cap_hits"]["remembered_bytes"] += losses.events_pushed_out
-        counters["cap_hits"]["remembered_bytes"] += losses.labels_pushed_out
+        pushed_out = losses.events_pushed_out + losses.labels_pushed_out + losses.kept_pushed_out
+        counters["cap_hits"]["disk_bytes"] += pushed_out
+        if plan.refuted:
+            counters["doubted_times"][""] += plan.refuted.events
+            self.warn("clock", f"partition {plan.partition}: {clock.refutation(plan.refuted)}")
+        for jump in plan.jumps:
+            self.warn("jump", f"partition {plan.partition}: {clock.announcement(*jump)}")
         self.histograms["label_delay_seconds"].add(plan.delays)
-        for (cause, detail), count in plan.mishaps.items():
+        for (cause, detail), count in plan.misses.items():
             counters["join_misses"][cause] += count
             self.warn(cause, advice(cause, detail))
 
     def _add_quality(self, result: Result) -> None:
         run = result.answer
         self.revisions.revise(run.revisions)
-        self.decisions.add(run)
+        self.decisions.add(result)
         if self._mistakes:
             self._mistakes.add(run.outcomes, run.answers, run.unanswered)
             if warning := self._mistakes.warning:

@@ -5,18 +5,19 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from stream_nb.changelog.group import Gap
-from stream_nb.changelog.snapshots import OF_MODELS, Snapshots
+from stream_nb.changelog.chunks import Gap
+from stream_nb.changelog.snapshots import Snapshots
 from stream_nb.errors import Unavailable
 from stream_nb.kafka.faults import HANGING
 from stream_nb.kafka.interface import Offsets
 from stream_nb.worker.committer import Committer
 from stream_nb.worker.intake.lockstep import Lockstep
 from stream_nb.worker.intake.merging import PORTION_BYTES, Lanes, Merger, portions
+from stream_nb.worker.maintenance import Maintenance
 from stream_nb.worker.monitoring.standstill import Standstill
 from stream_nb.worker.snapshot_writer import SnapshotWriter
 from stream_nb.worker.transaction import Transaction, read_batch, within_memory
-from stream_nb.worker.upkeep import Upkeep
+from stream_nb.worker.trimming import Trimmer
 
 log = logging.getLogger(__name__)
 
@@ -30,22 +31,22 @@ _BACKLOG_RECORDS = 1000  # after a batch of so many, the next is read while it c
 _FORWARD_BYTES = 2**20  # compressed, in one transaction
 
 
-class Assignment:
-    """The group has `ledgers` in all."""
+class Serving:
+    """The group's state has so many `partitions` in all."""
 
-    def __init__(self, committer: Committer, ledgers: int) -> None:
+    def __init__(self, committer: Committer, partitions: int) -> None:
         self._committer, self._tools, self._lease = committer, committer.tools, committer.lease
         self._settings, self._member = self._tools.settings, self._tools.member
         self._reader, self._state = self._tools.reader, self._tools.reader.state
         self._input_room = partial(committer.input_room, PORTION_BYTES)
         self._snapshots = Snapshots(self._state)
         self._snapshot_writer = SnapshotWriter(self._snapshots, committer, self._wrote_snapshot)
-        self._upkeep = Upkeep(committer)
-        self._lockstep = Lockstep(self._state, ledgers)
+        self._trimmer = Trimmer(committer, self._snapshots)
+        self._maintenance = Maintenance(committer, self._trimmer)
+        self._lockstep = Lockstep(self._state, partitions)
         self._standstill = Standstill()
         self._batch_bytes = 0  # that the latest batch wrote
-        self._deleted: Offsets = {}
-        self._journal_ends: tuple[float, Offsets] | None = None
+        self._commit_ends: tuple[float, Offsets] | None = None
         self._merger: Merger
         self._resume()
 
@@ -61,7 +62,9 @@ class Assignment:
         while True:
             # A backlog in the state comes a fetch at a time, so idle input must not hold it up.
             busy = following or self._merger.holding or self._snapshot_writer.busy
-            hurried = committer.is_ahead or (took and self._merger.holding)
+            hurried = (
+                committer.is_ahead or self._maintenance.busy or (took and self._merger.holding)
+            )
             wait = 0 if hurried else POLL_SECONDS / (10 if busy else 1)
             self._merger.throttle()
             records = committer.poll(wait, self._settings.worker.batch_records)
@@ -69,16 +72,10 @@ class Assignment:
             following = self._follow()
             if self._state.is_superseded:
                 raise Gap("the group has stored a new model, which all its workers must share")
-            # Forwards are older than any record that we may hand to their ledger ourselves.
+            # Forwards are older than any record that we may hand to their owner ourselves.
             self._take_forwards()
-            # A snapshot that outlasted an erasure would bring the erased values back.
-            if not self._snapshot_writer.busy and self._upkeep.due():
-                self._pause()
-                while work := self._upkeep.due():
-                    work()
-                self._resume()
-                continue
-            if time.monotonic() >= next_chores:
+            self._maintenance.take_turn()
+            if time.monotonic() >= next_chores or self._trimmer.is_urgent:
                 self._chores(idle=not records and not self._merger.holding)
                 next_chores = time.monotonic() + CHORES_SECONDS
             ready = self._slices()
@@ -118,8 +115,8 @@ class Assignment:
                 self._publish_backlog(transaction)
                 for lane, batch in part:
                     transaction.consume(lane, batch)
-            read = sum([len(it.value) for _, batch in part for it in batch.records])
-            self._batch_bytes = sum([len(it.value) for it in transaction.records()])
+            read = sum([len(record.value) for _, batch in part for record in batch.records])
+            self._batch_bytes = sum([len(record.value) for record in transaction.records()])
             self._tools.pace.note(read, self._batch_bytes)
         return True
 
@@ -129,17 +126,13 @@ class Assignment:
 
     def _take_forwards(self) -> None:
         state = self._state
-        taking = any(it.message for number in state.tracks for it in state.untaken(number))
         # A transaction holds its events' scores, which take more room with every class.
-        shares = len(state.engine.ledgers) * max(len(state.engine.model.classes) // 16, 1)
-        while taking:
+        shares = len(state.owned) * max(len(state.engine.model.classes) // 16, 1)
+        while waiting := [number for number, owned in state.owned.items() if owned.inbox.messages]:
             room = self._committer.room(_FORWARD_BYTES)
             with self._committer.transaction() as transaction:
-                taking = False
-                for home in state.engine.ledgers:
-                    if arrived := state.take_forwards(home, room // shares + 1):
-                        transaction.take(home, arrived)
-                        taking = True
+                for number in waiting:
+                    transaction.take(number, state.take_forwards(number, room // shares + 1))
 
     def _stall(self, fault: Unavailable) -> None:
         """The records may be good, so they are read again after a while."""
@@ -155,44 +148,45 @@ class Assignment:
             followed = True
         if followed and not self._committer.is_ahead:
             self._tools.monitor.observe(self._state.engine)
-        if self._journal_ends and not self._reader.short_of(self._journal_ends[1]):
-            self._tools.monitor.fresh_at = self._journal_ends[0]
-            self._journal_ends = None
+        if self._commit_ends and not self._reader.short_of(self._commit_ends[1]):
+            self._tools.monitor.fresh_at = self._commit_ends[0]
+            self._commit_ends = None
         return followed
 
-    def _wrote_snapshot(self, kind: str) -> None:
-        if kind == OF_MODELS:
-            self._state.provisional.clear()
-        self._tools.monitor.count("snapshots", kind)
+    def _wrote_snapshot(self) -> None:
+        self._state.provisional.clear()
+        self._tools.monitor.count("snapshots", "model")
 
     def _chores(self, *, idle: bool) -> None:
-        self._committer.settle()
-        self._trim()
-        state, places = self._state, self._lease.partitions
+        self._trimmer.trim()
+        state, places, monitor = self._state, self._lease.partitions, self._tools.monitor
+        checkpoints = self._snapshots.needing_checkpoints()
         with self._committer.transaction() as transaction:
             transaction.make_room()
             self._publish_backlog(transaction)
             if idle:
                 # Past transaction markers, whose deletion would look like a gap.
                 offsets, positions = state.offsets(places), self._member.positions()
-                transaction.advance({it: at for it, at in positions.items() if at > offsets[it]})
+                transaction.advance(
+                    {place: at for place, at in positions.items() if at > offsets[place]}
+                )
+            for number in checkpoints:
+                transaction.checkpoint(number)
+        monitor.count("snapshots", "partition", len(checkpoints))
         # Asked of the broker, since a consumer knows nothing of a partition that it has paused.
-        journals, now = self._reader.journals, time.monotonic()
-        ends = self._tools.broker.end_offsets([*journals, *places])
-        self._journal_ends = self._journal_ends or (now, {it: ends[it] for it in journals})
-        lag = sum(max(ends[it] - offset, 0) for it, offset in state.offsets(places).items())
-        self._tools.monitor.tick(lag)
+        followed, now = self._reader.changelogs, time.monotonic()
+        forwards = [(self._settings.kafka.repartition_topic, number) for number in state.owned]
+        ends = self._tools.broker.end_offsets(
+            [*followed, *forwards, *places, *self._trimmer.places()]
+        )
+        self._trimmer.propose(ends)
+        self._commit_ends = self._commit_ends or (now, {place: ends[place] for place in followed})
+        monitor.tick(sum(max(ends[place] - at, 0) for place, at in state.offsets(places).items()))
         reading = {**self._member.positions(), **self._reader.positions()}
         for place in self._standstill.held_up(reading, ends, now):
             log.warning(
                 "%s[%d] has more records but gives none, perhaps behind %s", *place, HANGING
             )
-
-    def _trim(self) -> None:
-        unneeded = self._snapshots.unneeded()
-        if new := {it: end for it, end in unneeded.items() if end > self._deleted.get(it, 0)}:
-            self._tools.broker.delete_before(new)
-            self._deleted = {**self._deleted, **new}
 
     def _pause(self) -> None:
         self._member.pause(self._lease.partitions)
@@ -200,7 +194,7 @@ class Assignment:
 
     def _resume(self) -> None:
         starts = self._state.offsets(sorted(self._lease.partitions))
-        lane_of: Callable[[int], int] = (lambda _: 0) if self._state.homes else int
+        lane_of: Callable[[int], int] = (lambda _: 0) if self._state.owners else int
         limit = self._settings.worker.batch_records
         self._merger = Merger(self._member, starts, lane_of, limit, time.monotonic())
         self._member.start(starts)

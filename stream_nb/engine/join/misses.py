@@ -23,7 +23,7 @@ CAUSES = (
 _ADVICE = {
     OTHER_PARTITION: (
         "a label is on another partition than its event, because their keys or partitioners "
-        'differ; set labels.routing = "id", or else give both the same key, and give librdkafka '
+        'differ; remove labels.routing = "key", or give both the same key, and give librdkafka '
         "producers partitioner=murmur2_random"
     ),
     LABEL_DIFFERS: (
@@ -40,11 +40,13 @@ _ADVICE = {
         'of the old one, set labels.same_id = "update"'
     ),
     EVENTS_PUSHED_OUT: (
-        "events were forgotten for want of room, before their labels came; raise labels.max_bytes"
+        "a share of the events was forgotten for want of room, before their labels came; "
+        "raise labels.max_disk_bytes"
     ),
     LABELS_PUSHED_OUT: (
         "labels that were waiting for their events were forgotten for want of room, and no event "
-        "was pushed out for them; check that their ids match the events', or raise labels.max_bytes"
+        "was pushed out for them; check that their ids match the events', "
+        "or raise labels.max_disk_bytes"
     ),
 }
 

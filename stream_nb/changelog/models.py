@@ -1,13 +1,16 @@
 """Makes the models that the settings name from those that a group has stored."""
 
+import heapq
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from operator import itemgetter
 
 from stream_nb.changelog.model_topic import Manifest, StoredModel
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.models import Models, Numbering
+from stream_nb.engine.store.store import EventStore
 from stream_nb.errors import StateError, printable, toml_key
 from stream_nb.model.forgetting import Clock
 from stream_nb.model.model import Model
@@ -25,15 +28,17 @@ _BATCH_BYTES = 2**20
 
 def signature(settings: Settings) -> str:
     """Equal for workers that run the same models, and answer with the same one."""
-    models = (f"{it}:{fingerprint.digest(settings.of_model(it))}" for it in settings.model_names)
+    models = (
+        f"{name}:{fingerprint.digest(settings.of_model(name))}" for name in settings.model_names
+    )
     return " ".join([settings.predictions.model, *sorted(models)])
 
 
 def is_reconfigured(listing: Sequence[StoredModel], settings: Settings) -> bool:
     return any(
-        it.name in settings.model_names
-        and it.digest != fingerprint.digest(settings.of_model(it.name))
-        for it in listing
+        listed.name in settings.model_names
+        and listed.digest != fingerprint.digest(settings.of_model(listed.name))
+        for listed in listing
     )
 
 
@@ -46,7 +51,7 @@ def restored(
 ) -> Engine:
     """The stored models that the settings name. The one that answered stays, as a parent."""
     listing = manifest.models
-    spare = [it for it in listing if it.name not in settings.model_names]
+    spare = [listed for listed in listing if listed.name not in settings.model_names]
     found: list[tuple[StoredModel, str, Model]] = []
     for each in listing:
         if own_settings:
@@ -57,9 +62,9 @@ def restored(
     if own_settings and "model" not in settings.predictions.model_fields_set:
         wanted = listing[0].name
     if all(name != wanted for _, name, _ in found):
-        if all(it is not listing[0] for it, _, _ in found):
+        if all(listed is not listing[0] for listed, _, _ in found):
             found.append((listing[0], "", _as_stored(stored[listing[0].key], settings)))
-        wanted = next(name for it, name, _ in found if it is listing[0])
+        wanted = next(name for listed, name, _ in found if listed is listing[0])
     models = Models(manifest.numbering or Numbering.of(found[0][2]))
     for each, name, model in found:
         models.add(each.key, name, model, each.start)
@@ -72,11 +77,11 @@ def missing(engine: Engine) -> list[str]:
     ]
 
 
-def complete(engine: Engine, pulse: Callable[[], None]) -> set[str]:
-    """Starts the missing models, from all the group's ledgers. Returns their keys."""
+def complete(engine: Engine, stores: Collection[EventStore], pulse: Callable[[], None]) -> set[str]:
+    """Starts the missing models, from all the group's stores. Returns their keys."""
     settings, models, parent = engine.settings, engine.models, engine.answering
     started = {
-        start_model(models, name, settings, parent, _examples(engine, name, pulse))
+        start_model(models, name, settings, parent, _examples(engine, stores, name, pulse))
         for name in missing(engine)
     }
     if not models.names[parent]:
@@ -119,7 +124,7 @@ def _as_configured(
 
 def _as_new_model(change: ChangedMeaning, wanted: Settings, settings: Settings) -> str:
     names = ("next", "next-2", "next-3", "next-4")
-    name = next(it for it in names if it not in settings.models)
+    name = next(free for free in names if free not in settings.models)
     tables: dict[str, dict[str, object]] = defaultdict(dict)
     for setting, _, after in change.changes:
         if setting == "model.half_life":
@@ -145,26 +150,27 @@ def _as_new_model(change: ChangedMeaning, wanted: Settings, settings: Settings) 
     )
 
 
-def _examples(engine: Engine, name: str, pulse: Callable[[], None]) -> Iterator[list[Example]]:
-    """The remembered events that the answering model has learned, oldest first."""
+def _examples(
+    engine: Engine, stores: Iterable[EventStore], name: str, pulse: Callable[[], None]
+) -> Iterator[list[Example]]:
+    """Gives the kept events that the answering model has learned, oldest first."""
     own = engine.settings.of_model(name)
     start = start_after(engine.models, engine.answering, own)
     in_labels = Clock.of(own.model.half_life).in_labels
-    examples = []
-    for number, ledger in engine.ledgers.items():
-        pulse()
-        examples += [
-            (it.tick, it.features, it.learned, it.tick + start.tick_shift if in_labels else it.time)
-            for it in ledger
-            if it.features and it.learned is not None
-            if not start.lacks(number if it.origin < 0 else it.origin, it.serial)
-        ]
-    examples.sort(key=lambda it: it[0])
+
+    def learned(store: EventStore) -> Iterator[tuple[float, Example]]:
+        for table in store.tables(*(log.number for log in store.logs if log.is_whole)):
+            rows = table.rows[["learned", "tick", "time", "origin", "serial"]].tolist()
+            for features, (label, tick, time, *update) in zip(table.features, rows, strict=True):
+                if label >= 0 and not start.lacks(*update):
+                    stamp = tick + start.tick_shift if in_labels else time
+                    yield tick, (features, table.names[label], stamp)
+
     batch: list[Example] = []
     size = 0
-    for _, features, label, stamp in examples:
-        batch.append((features, label, stamp))
-        size += len(features) + 100
+    for _, example in heapq.merge(*map(learned, stores), key=itemgetter(0)):
+        batch.append(example)
+        size += len(example[0]) + 100
         if size >= _BATCH_BYTES:
             yield batch
             pulse()

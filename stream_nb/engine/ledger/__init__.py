@@ -1,1 +1,0 @@
-"""What a partition remembers by id, and its clock."""

@@ -1,0 +1,106 @@
+"""Work that goes through whole stores, a part to a transaction. A new owner can go on with it."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from stream_nb.changelog.commands import Command
+from stream_nb.engine.repair import Erase, Report, repair
+from stream_nb.engine.routing import owners_of
+from stream_nb.worker.committer import Committer
+from stream_nb.worker.trimming import Trimmer
+
+log = logging.getLogger(__name__)
+
+_REPORTS_KEPT = 8
+_TURN_SECONDS = 0.5  # after so long, the input has a turn
+
+
+class Maintenance:
+    def __init__(self, committer: Committer, trimmer: Trimmer) -> None:
+        self._reader, self._state = committer.tools.reader, committer.tools.reader.state
+        self._committer, self._transaction, self._trimmer = (
+            committer,
+            committer.transaction,
+            trimmer,
+        )
+        self._work: Iterator[None] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._work is not None
+
+    def take_turn(self) -> None:
+        """Does what is due, for a short while. Waiting forwards must have been taken."""
+        deadline = time.monotonic() + _TURN_SECONDS
+        while time.monotonic() < deadline and (work := self._work or self._due()):
+            self._work = work if next(work, self) is None else None
+
+    def _due(self) -> Iterator[None] | None:
+        state = self._state
+        for number in state.owned:
+            if state.owners and not state.progress(number).is_sorted:
+                return self._send_to_owners(number)
+        for offset, command in state.pending_commands().items():
+            for number in state.owned:
+                if state.progress(number).command <= offset:
+                    place = state.settings.kafka.repartition_topic, number
+                    if self._reader.short_of({place: command.after.get(number, 0)}):
+                        return None
+                    return self._obey(number, offset, command)
+        return None
+
+    def _send_to_owners(self, number: int) -> Iterator[None]:
+        """Passes on what the store remembers from another way of routing."""
+        state, owners = self._state, self._state.owners
+        for table in state.engine.partitions[number].store.tables():
+            is_astray = (owners_of(table.ids, owners) != number) & (table.ids.sizes > 0)
+            if is_astray.any():
+                with self._transaction() as transaction:
+                    transaction.move(number, table, np.flatnonzero(is_astray))
+            yield
+        with self._transaction() as transaction:
+            progress = state.progress(number)
+            progress.owners, progress.is_sorted = owners, True
+            transaction.touch(number)
+
+    def _obey(self, number: int, offset: int, command: Command) -> Iterator[None]:
+        state, order = self._state, command.order
+        progress = state.progress(number)
+        # It is kept apart until its part commits, since the work may end between two parts.
+        report = progress.reports.get(command.token, Report()) + Report()
+        for plan in repair(state.engine, number, order, report) if order else ():
+            if plan:
+                with self._transaction() as transaction:
+                    progress.reports[command.token] = report + Report()
+                    transaction.carry_out(plan)
+            yield
+        if isinstance(order, Erase):
+            yield from self._scrub(number)
+        with self._transaction() as transaction:
+            reports = progress.reports | {command.token: report}
+            progress.reports = dict(list(reports.items())[-_REPORTS_KEPT:])
+            progress.command = offset + 1
+            if isinstance(order, Erase):
+                progress.erased_at = state.changelogs[number].commit + 1
+            transaction.touch(number)
+        if report.labels or report.events:
+            name = type(order).__name__.lower()
+            counts = report.labels, report.events
+            log.info("%s on partition %d: %d labels, %d events", name, number, *counts)
+
+    def _scrub(self, number: int) -> Iterator[None]:
+        """Kafka deletes only from a log's start, so every record that stays is written again."""
+        state, store = self._state, self._state.engine.partitions[number].store
+        offsets = self._trimmer.mark_now()
+        for own, end in [(own, own.extent.end) for own in store.logs]:
+            while own.extent.first < end:
+                run = store.oldest(own, end, self._committer.room() // 2)
+                with self._transaction() as transaction:
+                    store.trim(run, keep_live=True)
+                    transaction.touch(number)
+                yield
+        self._trimmer.mark_now()
+        self._trimmer.scrub(number, offsets, state.changelogs[number].commit + 1)
