@@ -1,8 +1,10 @@
-"""Fixtures for tests that need Apache Kafka."""
+"""A temporary folder for every test, and Apache Kafka for those that need it."""
 
 import os
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -36,6 +38,16 @@ def pytest_collection_modifyitems(items):
     # The slow files go first, so that no process is left alone with one at the end.
     slow = {item.path for item in items if item.get_closest_marker("kafka")}
     items.sort(key=lambda item: item.path not in slow and item.path.name != "test_fuzz.py")
+
+
+@pytest.fixture(autouse=True)
+def temporary_folder(tmp_path_factory):
+    """Stands in for the system's, where workers and replays keep their files by default."""
+    folder = tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", folder)
+        patch.setattr(tempfile, "tempdir", folder)
+        yield Path(folder)
 
 
 @pytest.fixture(scope="session")

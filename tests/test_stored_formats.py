@@ -10,7 +10,6 @@ import json
 import pytest
 
 from stream_nb import modelfile
-from stream_nb.engine.ledger.blocks import BLOCK_ROWS
 from stream_nb.errors import StateError
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings.loading import validate_settings
@@ -18,10 +17,11 @@ from stream_nb.storage import encoding
 from tests.support.data import ROOT
 from tests.support.engine import Stream, counts
 from tests.support.events import as_they_arrive, labelled
-from tests.support.state import JournalWriter
+from tests.support.state import StateWriter, remembered
 
 FIXTURES = ROOT / "tests" / "fixtures"
 VERSIONS = pytest.mark.parametrize("version", range(1, encoding.FORMAT_VERSION + 1))
+BURST = 38
 SECTIONS = {
     "worker": {"snapshot_bytes": 1},
     "model": {"half_life": "1h", "max_vocabulary": 120},
@@ -61,13 +61,13 @@ def test_a_model_file_opens(version):
 def test_a_groups_state_opens(version):
     folder = FIXTURES / f"v{version}"
     expected = json.loads((folder / "expected.json").read_text())
-    topics = JournalWriter(validate_settings(expected["settings"]))
+    topics = StateWriter(validate_settings(expected["settings"]))
     for topic, key, value in json.loads((folder / "state.json").read_text()):
         topics.append([Outgoing(topic, base64.b64decode(value), key.encode(), partition=0)])
     state = topics.restored().state
     engine = state.engine
-    assert sorted(it.id for it in engine.ledgers[0]) == sorted(expected["remembered"])
-    assert _window_and_offsets(state) == expected["ledger"]
+    assert sorted(remembered(engine.partitions[0].store)) == sorted(expected["remembered"])
+    assert _window_and_offsets(state) == expected["window" if version > 2 else "ledger"]
     stream = Stream(engine.model)
     stream.engine = engine
     assert_goes_on(stream, expected, "from_state")
@@ -94,8 +94,8 @@ def _events():
 
 
 def _burst(seed):
-    """Enough new events at once to be stored by column. Every other one waits for its label."""
-    for number, event in enumerate(labelled(BLOCK_ROWS + 6, seed)):
+    """Every other event waits for its label."""
+    for number, event in enumerate(labelled(BURST, seed)):
         if number % 2:
             del event["label"]
         yield event | {"time": 1.7e9 + 900 * seed}
@@ -103,12 +103,12 @@ def _burst(seed):
 
 def _window_and_offsets(state):
     offsets = {topic: it.offset for (topic, _), it in state.positions.items()}
-    return [len(state.engine.windows[0]["default"].outcomes()), offsets]
+    return [len(state.engine.partitions[0].windows["default"].outcomes()), offsets]
 
 
 def _write(folder):
     """Commits, then snapshots that replace them, then commits again."""
-    writer, events = JournalWriter(validate_settings(SECTIONS)), list(_events())
+    writer, events = StateWriter(validate_settings(SECTIONS)), list(_events())
     writer.found()
     for start in (0, 15, 30):
         writer.commit(events[start : start + 15])
@@ -119,23 +119,23 @@ def _write(folder):
     later = [
         {"id": f"e{seed}-{number}", "time": 1.7e9 + 2700} | verdict
         for seed in (1, 2)
-        for number, verdict in ((0, {"retract": True}), (BLOCK_ROWS + 1, {"label": "billing"}))
+        for number, verdict in ((0, {"retract": True}), (BURST - 5, {"label": "billing"}))
     ] + events[45:]
     engine, kafka = writer.reader.state.engine, writer.settings.kafka
-    stream, ledger = Stream(engine.model), engine.ledgers[0]
+    stream = Stream(engine.model)
     stream.engine = engine
     folder.mkdir(parents=True)
     modelfile.save(stream.model, folder / "model.snb")
     state = [
         [topic, it.key.decode(), base64.b64encode(it.value).decode()]
-        for topic in (kafka.model_topic, kafka.state_topic)
+        for topic in kafka.state_topics
         for it in writer.cluster.records(topic)
     ]
     expected = {
         "settings": SECTIONS,
         "counts": held(stream.model),
-        "remembered": [it.id for it in ledger],
-        "ledger": _window_and_offsets(writer.reader.state),
+        "remembered": list(remembered(engine.partitions[0].store)),
+        "window": _window_and_offsets(writer.reader.state),
         "events": later,
         "from_file": answers(Stream(modelfile.load(folder / "model.snb")), later),
         "from_state": answers(stream, later),

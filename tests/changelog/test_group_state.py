@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from stream_nb.changelog import chunks, journal
+from stream_nb.changelog import chunks
 from stream_nb.changelog.group import Gap, GroupState
 from stream_nb.changelog.reader import StateReader
 from stream_nb.changelog.snapshots import Snapshots
@@ -15,14 +15,14 @@ from stream_nb.model.model import Model
 from stream_nb.settings.loading import validate_settings
 from tests.support.engine import counts
 from tests.support.events import as_they_arrive
-from tests.support.state import JournalWriter, follow
+from tests.support.state import StateWriter, follow, remembered
 
 # Low enough that the vocabulary is pruned between a label and its correction.
 SETTINGS = validate_settings({"worker": {"snapshot_bytes": 1}, "model": {"max_vocabulary": 300}})
-JOURNAL = SETTINGS.kafka.state_topic
+COMMITS = SETTINGS.kafka.state_topic
 
 
-class Owner(JournalWriter):
+class Owner(StateWriter):
     def __init__(self, partitions=1):
         super().__init__(SETTINGS, partitions)
         self.found()
@@ -37,14 +37,14 @@ class Owner(JournalWriter):
         assert ours.model.learned
         assert counts(theirs.model) == counts(ours.model)
         assert theirs.model.calibration.updates == ours.model.calibration.updates
-        for ledger in theirs.ledgers.values():
-            assert list(ledger) == list(ours.ledgers[0])
+        for partition in theirs.partitions.values():
+            assert remembered(partition.store) == remembered(ours.partitions[0].store)
+            assert partition.saved() == ours.partitions[0].saved()
 
 
 @pytest.fixture
 def owner(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 1000)
-    monkeypatch.setattr(journal, "PAGE_BYTES", 20_000)
     owner = Owner()
     owner.work(5)
     return owner
@@ -62,15 +62,15 @@ def test_neither_its_own_commits_nor_a_snapshot_met_on_the_way_count_twice(owner
 
 def test_a_commit_that_comes_twice_counts_once(owner):
     owner.append(
-        [Outgoing(it.source, it.value, it.key, (), 0) for it in owner.cluster.records(JOURNAL)]
+        [Outgoing(it.source, it.value, it.key, (), 0) for it in owner.cluster.records(COMMITS)]
     )
     owner.assert_equalled_by(owner.restored())
 
 
-def test_a_partition_that_is_taken_over_brings_its_ledger_and_no_counts(owner):
+def test_a_partition_that_is_taken_over_brings_its_store_and_no_counts(owner):
     heir = owner.restored(owned=())
     heir.catch_up([0], lambda: None)
-    assert len(heir.state.engine.ledgers[0]) > 100
+    assert len(heir.state.engine.partitions[0].store) > 100
     owner.assert_equalled_by(heir)
 
 
@@ -92,27 +92,25 @@ def test_a_restore_that_loses_a_race_with_a_snapshot_is_not_taken_for_damage(own
 
 
 def test_a_snapshot_cut_off_anywhere_replaces_nothing(owner):
-    ledger, model = owner.due()
-    for records in (ledger, model):
-        assert len(records) > 5
-        for end in range(1, len(records)):
-            owner.append(records[:end])
-            follow(owner.reader)
-            owner.trim()
-            assert not any(owner.reader.firsts().values())
+    records = owner.due()
+    assert len(records) > 5
+    for end in range(1, len(records)):
+        owner.append(records[:end])
+        owner.checkpoint()
+        owner.trim()
+        assert not any(owner.reader.firsts().values())
     owner.work(2)
     owner.assert_equalled_by(owner.restored())
 
 
-def test_nothing_is_deleted_until_both_snapshots_have_been_read_back(owner):
-    ledger, model = owner.due()
-    for records in (ledger, model):
+def test_nothing_is_deleted_until_a_snapshot_and_a_checkpoint_have_been_read_back(owner):
+    for records in (owner.due(), owner.reader.state.record(0, checkpoint=True)):
         owner.append(records)
         owner.trim()
-        assert not any(owner.reader.firsts().values())
+        assert not owner.reader.firsts()[COMMITS, 0]
         follow(owner.reader)
     owner.trim()
-    assert owner.reader.firsts()[JOURNAL, 0]
+    assert owner.reader.firsts()[COMMITS, 0]
     owner.assert_equalled_by(owner.restored())
 
 
@@ -126,10 +124,10 @@ def test_nothing_is_deleted_until_both_snapshots_have_been_read_back(owner):
     ],
 )
 def test_a_stray_record_is_refused_with_its_place(owner, key, cause):
-    owner.append([Outgoing(JOURNAL, b"{}", key, (), 0)])
+    owner.append([Outgoing(COMMITS, b"{}", key, (), 0)])
     with pytest.raises(StateError, match=cause) as refusal:
         owner.restored()
-    assert owner.cluster.records(JOURNAL)[-1].place in str(refusal.value)
+    assert owner.cluster.records(COMMITS)[-1].place in str(refusal.value)
 
 
 def test_a_model_of_more_partitions_than_we_know_of_is_not_loaded():
@@ -141,12 +139,9 @@ def test_a_model_of_more_partitions_than_we_know_of_is_not_loaded():
 def test_commits_may_come_between_the_pieces_of_a_snapshot(owner, finished):
     owner.snapshot()
     owner.work(12)
-    for due in (owner.snapshots.due(), owner.snapshots.due()):
-        owner.append(due.head)
-        pieces = due.rest if finished else itertools.islice(due.rest, 2)
-        for number, piece in enumerate(pieces):
-            owner.work(number % 5 == 0)
-            owner.append(piece)
+    for number, piece in enumerate(itertools.islice(owner.snapshots.due(), None if finished else 2)):
+        owner.work(number % 5 == 0)
+        owner.append(piece)
     before = owner.reader.firsts()
     owner.work(1)
     owner.trim()
@@ -162,16 +157,16 @@ def test_models_that_have_learned_nothing_are_not_written_again(owner):
         for batch in range(40):
             owner.commit([{"id": f"{turn}-{batch}-{n}", "text": "a b"} for n in range(10)])
         owner.snapshot()
-        starts.append(owner.reader.firsts()[JOURNAL, 0])
+        starts.append(owner.reader.firsts()[COMMITS, 0])
     assert [it.key.split()[0] for it in owner.cluster.records(topic)[written:]] == [b"manifest"] * 2
     assert starts[0] < starts[1]
     owner.assert_equalled_by(owner.restored())
 
 
 def test_a_first_snapshot_is_found_by_a_worker_that_looked_while_it_was_half_written():
-    writer = JournalWriter(SETTINGS)
+    writer = StateWriter(SETTINGS)
     state = GroupState(SETTINGS, 1)
-    *model, manifest = Snapshots(state).of_models(Engine(Model(SETTINGS))).records()
+    *model, manifest = itertools.chain(*Snapshots(state).of_models(Engine(Model(SETTINGS))))
     reader = StateReader(writer.cluster.connect(SETTINGS.kafka), state)
     writer.append(model)
     assert not reader.load_models(lambda: None)

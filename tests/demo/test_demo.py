@@ -180,7 +180,7 @@ def test_what_the_drifting_demo_remembers_stops_growing():
     items, sizes = streams.drifting(settings).items, []
     for _ in range(2):
         engine.process(builder.build(islice(items, 20_000))[0])
-        sizes.append(len(engine.ledgers[0]))
+        sizes.append(len(engine.partitions[0].store))
     assert 0 < sizes[1] < 1.05 * sizes[0]
 
 

@@ -7,17 +7,18 @@ from concurrent.futures import Future
 
 import pytest
 
-from stream_nb.cli.admin.restoring import restored
+from stream_nb.cli.admin.restoring import every_partition, restored
 from stream_nb.engine.warming import warm_up
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.model.store.fingerprint import digest
 from stream_nb.settings.loading import validate_settings
-from stream_nb.worker import assignment
+from stream_nb.worker import serving
 from stream_nb.worker.monitoring.metrics import WorkerCollector
 from stream_nb.worker.monitoring.monitor import Monitor
 from stream_nb.worker.worker import Worker
 from tests.support.kafka_clients import until
 from tests.support.memory_broker import MemoryCluster
+from tests.support.state import remembered, unpacked
 
 
 class WorkerThread:
@@ -70,8 +71,8 @@ class MemoryGroup:
 
     def __enter__(self):
         self._patch = pytest.MonkeyPatch()
-        self._patch.setattr(assignment, "POLL_SECONDS", 0.01)
-        self._patch.setattr(assignment, "CHORES_SECONDS", 0.05)
+        self._patch.setattr(serving, "POLL_SECONDS", 0.01)
+        self._patch.setattr(serving, "CHORES_SECONDS", 0.05)
         warm_up(self.settings)
         gc.freeze()  # a worker collects garbage before each restore, and Numba has many objects
         return self
@@ -122,15 +123,29 @@ class MemoryGroup:
         return (
             read
             and all(it.lease for it in members)
-            and not any(map(state.untaken, state.tracks))
-            and owned == sum(bool(it.progress.anchor) for it in state.tracks.values())
-            and all(it.progress.is_sorted for it in state.tracks.values() if it.progress.homes)
+            and not self._has_untaken_forwards(state)
+            and owned == sum(bool(progress.anchor) for progress in state.used.values())
+            and all(progress.is_sorted for progress in state.used.values() if progress.owners)
             and any(sum(it.monitor.learned.values()) == learned for it in self.workers)
         )
 
+    def _has_untaken_forwards(self, state):
+        forwards = self.cluster.records(self.settings.kafka.repartition_topic)
+        return any(each.offset >= state.progress(each.partition).forwards_taken for each in forwards)
+
     def state(self):
-        with restored(self.broker, self.settings, ledgers=True) as reader:
+        with restored(self.broker, self.settings) as reader:
             return reader.state
+
+    def remembered(self):
+        """By partition: the features of each id that its store holds."""
+        with restored(self.broker, self.settings, every_partition) as reader:
+            partitions = reader.state.engine.partitions
+            return {number: remembered(each.store) for number, each in partitions.items()}
+
+    def stored(self):
+        """All that the state topics hold, unpacked."""
+        return unpacked(map(self.cluster.records, self.settings.kafka.state_topics))
 
     def is_stored(self, **sections):
         """Whether the latest snapshot has the models of these settings, and no others."""

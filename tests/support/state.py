@@ -1,7 +1,12 @@
 """Writes a group's state as the owner of its first partition would, one step at a time."""
 
 import json
+from collections import defaultdict
+from itertools import chain
 
+import zstandard
+
+from stream_nb.changelog.chunks import Assembler, number_of
 from stream_nb.changelog.group import GroupState
 from stream_nb.changelog.reader import StateReader
 from stream_nb.changelog.snapshots import Snapshots
@@ -17,16 +22,37 @@ def follow(reader):
         pass
 
 
-class JournalWriter:
+def remembered(store):
+    """The features by id. Those of an early label are None."""
+    return {
+        table.id_of(row): table.features_of(row)
+        for table in store.tables()
+        for row in range(len(table))
+    }
+
+
+def unpacked(topics):
+    """The content of the messages in these topics' records."""
+    found = []
+    for records in topics:
+        assemblers = defaultdict(Assembler)
+        for record in records:
+            if message := assemblers[record.partition, number_of(record)].add(record):
+                found.append(zstandard.decompress(message.data[10:]))
+    return b"".join(found)
+
+
+class StateWriter:
     def __init__(self, settings, partitions=1):
         self.settings, self.cluster, self._partitions = settings, MemoryCluster(), partitions
         self._broker, self._read = self.cluster.connect(settings.kafka), 0
-        self._broker.create_topic(settings.kafka.state_topic, partitions, {})
+        for topic in settings.kafka.partitioned_state_topics:
+            self._broker.create_topic(topic, partitions, {})
         self._broker.create_topic(settings.kafka.model_topic, 1, {})
 
     def found(self):
         snapshots = Snapshots(GroupState(self.settings, self._partitions))
-        self.append(list(snapshots.of_models(Engine(Model(self.settings))).records()))
+        self.append([*chain(*snapshots.of_models(Engine(Model(self.settings))))])
         self.reader = self.restored()
         self.snapshots = Snapshots(self.reader.state)
 
@@ -50,12 +76,16 @@ class JournalWriter:
         follow(self.reader)
 
     def due(self):
-        return [list(it.records()) for it in iter(self.snapshots.due, None)]
+        return [*chain(*self.snapshots.due())]
+
+    def checkpoint(self):
+        self.append(self.reader.state.record(0, checkpoint=True))
+        follow(self.reader)
 
     def snapshot(self, *, trim=True):
-        ledger, models = self.due()
-        self.append(ledger + models)
+        self.append(self.due())
         follow(self.reader)
+        self.checkpoint()
         if trim:
             self.trim()
 

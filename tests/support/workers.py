@@ -97,7 +97,7 @@ class Group:
 
     def __init__(self, kafka, folder, partitions=1):
         self.kafka = kafka
-        self.folder = folder
+        self.folder, self.directory = folder, folder / "local"
         self.workers = []
         self.broker = connect(kafka.model_copy(update={"client": "confluent"}))
         self._sender = self.broker.sender()
@@ -123,6 +123,7 @@ class Group:
                 for name in ("client", "group", "output", "dead_letters", "session_timeout_ms")
             ),
             "metrics.port=0",
+            f"worker.directory={self.directory}",
         )
         return [part for it in (*common, *assignments) for part in ("--set", it)]
 

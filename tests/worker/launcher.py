@@ -5,6 +5,7 @@ the new process before the command starts.
 """
 
 import multiprocessing
+import multiprocessing.util
 import os
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from tests.support.workers import Group, WorkerProcess
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.worker.warm_parent"])
+multiprocessing.util.get_temp_dir()  # for its socket, whose path a test's folder makes too long
 
 
 def _launch(arguments, log_file, alter):

@@ -7,13 +7,12 @@ Test and worker talk through files in one folder. The points that a commit passe
     ending      the offsets are too, and only the request to commit is left
     committed   the transaction has ended, and the worker has done nothing about that
 
-and `trimming` is just before it deletes what a snapshot has replaced.
+and `trimming` is just before it deletes what is no longer needed.
 """
 
 import json
 import os
 import pickle
-import random
 import signal
 import time
 from contextlib import suppress
@@ -21,14 +20,15 @@ from functools import partial
 
 from confluent_kafka import Consumer
 
-from stream_nb.changelog import chunks, journal
+from stream_nb.changelog import chunks, stores
 from stream_nb.changelog.group import GroupState
-from stream_nb.changelog.snapshots import Snapshots
 from stream_nb.kafka import connect
 from stream_nb.kafka.cluster import Cluster
 from stream_nb.kafka.confluent.producers import ConfluentTransactor
 from stream_nb.kafka.kafka_python.producers import KafkaPythonTransactor
-from stream_nb.worker import assignment, committer, snapshot_writer
+from stream_nb.storage import disk
+from stream_nb.worker import committer, serving, snapshot_writer, trimming
+from stream_nb.worker import worker as life
 from stream_nb.worker.monitoring.monitor import Monitor
 from tests.support import commit_points
 from tests.support.engine import counts
@@ -51,8 +51,8 @@ class Rig:
         """Returns the first of the workers to reach the point, as the action befalls it.
 
         The action is a signal's name, or seconds for which the main thread sleeps. The cargo is
-        what the commit must hold: "predictions", or a "model" or "ledger" snapshot, or "part of a"
-        one of those, without the record that makes it count.
+        what the commit must hold: "predictions", a "checkpoint", a "model" snapshot, or "part of a
+        model" without the record that makes it count.
         """
         by_pid = {worker.process.pid: worker for worker in workers}
         trap = {"pids": list(by_pid), "action": action, "point": point, "cargo": cargo}
@@ -69,6 +69,13 @@ class Rig:
 
     def counts(self, worker):
         """From the tables that the worker is serving from."""
+        return self._ask(worker)[0]
+
+    def event_bytes(self, worker):
+        """Those of its remembered events: in memory, and in all."""
+        return self._ask(worker)[1]
+
+    def _ask(self, worker):
         answer = self._folder / f"{worker.process.pid}.counts"
         answer.unlink(missing_ok=True)
         answer.with_suffix(".asked").touch()
@@ -86,15 +93,16 @@ class Rig:
 
     def install(self):
         # So that small snapshots come in many chunks, pieces and transactions, as large ones do.
-        chunks.CHUNK_BYTES, journal.PAGE_BYTES = 2048, 2**18
+        chunks.CHUNK_BYTES = 2048
         snapshot_writer._TURN_BYTES = 6144  # and with batches between those
-        # A full ledger is far larger than the model, and would take minutes in such small parts.
-        _around(Snapshots, "of_ledger", partial(_in_transactions_of, 2**15))
-        _around(Snapshots, "of_models", partial(_in_transactions_of, 6144))
+        committer.TRANSACTION_BYTES = 6144
+        # So that small stores are saved, trimmed and read from the disk, as large ones are.
+        stores._SAVE_BYTES, trimming._STORE_SECONDS, life._DISK_SECONDS = 2**15, 2, 5
+        disk._PRAGMAS += ("cache_size = 1",)
         for kind in (ConfluentTransactor, KafkaPythonTransactor):
             _around(kind, "commit", self._commit)
             _around(kind, "__init__", self._open)
-        _around(assignment.Assignment, "serve", self._serve)
+        _around(serving.Serving, "serve", self._serve)
         commit_points.install(self._reach)
         _around(Cluster, "delete_before", self._trim)
         _around(GroupState, "__init__", self._restore)
@@ -107,7 +115,7 @@ class Rig:
 
     def _serve(self, serve, work):
         sign = self._folder / f"{os.getpid()}.serving"
-        _publish(sign, json.dumps(list(self._state.engine.ledgers)).encode())
+        _publish(sign, json.dumps(list(self._state.owned)).encode())
         try:
             serve(work)
         finally:
@@ -130,21 +138,21 @@ class Rig:
     def _describe(self, records):
         state = self._kafka.state_topic, self._kafka.model_topic
         keys = [record.key.decode().split() for record in records if record.topic in state]
-        kind, _, _, chunk, count = keys[-1]
-        if kind in (chunks.COMMIT, chunks.FORWARD):
-            return (
-                {"predictions"} if any(it.topic == self._kafka.output for it in records) else {""}
-            )
-        name = "model" if kind in (chunks.MODEL, chunks.MANIFEST) else "ledger"
-        whole = kind in (chunks.MANIFEST, chunks.LEDGER_END) and int(chunk) + 1 == int(count)
-        return {name} if whole else {name, f"part of a {name}"}
+        kinds = {key[0] for key in keys}
+        if kinds & {chunks.MODEL, chunks.MANIFEST}:
+            kind, _, _, chunk, count = keys[-1]
+            is_whole = kind == chunks.MANIFEST and int(chunk) + 1 == int(count)
+            return {"model"} if is_whole else {"model", "part of a model"}
+        if any(record.topic == self._kafka.output for record in records):
+            return {"predictions"}
+        return {"checkpoint" if chunks.CHECKPOINT in kinds else ""}
 
     def _send_one_topic_at_a_time(self, records):
         if not hasattr(self, "_sender"):
             self._sender = connect(self._kafka).sender()
-        self._sender.send([it for it in records if it.topic != self._kafka.state_topic])
+        self._sender.send([it for it in records if it.topic not in self._kafka.state_topics])
         self._pass("written")
-        self._sender.send([it for it in records if it.topic == self._kafka.state_topic])
+        self._sender.send([it for it in records if it.topic in self._kafka.state_topics])
 
     def _token_of_no_generation(self, token):
         if self._kafka.client == "kafka-python":
@@ -167,13 +175,11 @@ class Rig:
         self._state = state
 
     def _hasten_snapshots(self):
-        """So that a trap for one does not wait until the journal has grown."""
-        if (trap := self._trap_for_us()) and time.monotonic() - self._hastened_at > 3:
-            self._hastened_at, cargo = time.monotonic(), trap["cargo"] or "model"
-            if "model" in cargo:
-                self._state.bytes_since_models += 2**30
-            elif "ledger" in cargo and (owned := list(self._state.engine.ledgers)):
-                self._state.tracks[random.choice(owned)].bytes_since_snapshot += 2**30
+        """So that a trap for one, or for the checkpoint after it, need not wait for many commits."""
+        trap = self._trap_for_us()
+        if trap and trap["cargo"] != "predictions" and time.monotonic() - self._hastened_at > 3:
+            self._hastened_at = time.monotonic()
+            self._state.bytes_since_models += 2**30
 
     def _trap_for_us(self):
         with suppress(FileNotFoundError):
@@ -191,7 +197,9 @@ class Rig:
         asked = self._folder / f"{os.getpid()}.asked"
         if asked.exists():
             asked.unlink()
-            _publish(asked.with_suffix(".counts"), pickle.dumps(counts(self._engine.model)))
+            logs = [log for each in self._engine.partitions.values() for log in each.store.logs]
+            sizes = sum(log.memory_bytes for log in logs), sum(log.extent.size for log in logs)
+            _publish(asked.with_suffix(".counts"), pickle.dumps((counts(self._engine.model), sizes)))
 
     def _pass(self, point):
         trap = self._trap_for_us()
@@ -202,11 +210,6 @@ class Rig:
                     signal.raise_signal(signal.Signals[trap["action"]])
                 else:
                     time.sleep(trap["action"])
-
-
-def _in_transactions_of(size, snapshot, *arguments):
-    committer.TRANSACTION_BYTES = size
-    return snapshot(*arguments)
 
 
 def _around(kind, name, wrapper):

@@ -55,7 +55,7 @@ def test_it_answers_as_kafka_does_and_learns_nothing(taught):
     asked = QUERY | {"explain": True}
     status, answer = taught.post(asked | {"label": "spam"})
     assert status == 200
-    assert not any("q" in it.find(["q"]) for it in taught.state().engine.ledgers.values())
+    assert not any("q" in ids for ids in taught.remembered().values())
     taught.send(asked)
     taught.settle()
     (served,) = taught.predictions()

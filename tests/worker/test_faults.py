@@ -8,12 +8,15 @@ from tests.worker.fault_run.run import MAX_PAUSE_SECONDS, Plan, run
 SHORT = {
     Plan("kafka-python", "key"): [
         "kill in a transaction",
-        "freeze before a ledger snapshot",
-        "journal leader frozen",
+        "freeze before a checkpoint",
+        "disk damaged while it runs",
+        "state leader frozen",
     ],
     Plan("confluent", "id"): [
         "kill in a model snapshot",
         "freeze as a transaction ends",
+        "disk scratched while it is down",
+        "disk deleted while it runs",
         "group coordinator stopped",
     ],
 }

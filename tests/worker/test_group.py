@@ -152,7 +152,7 @@ def test_a_saved_model_is_counted_once_and_export_gives_it_back_grown(make_group
 
 
 def _hold_restores(gate):
-    """Keeps a restore going, with the model loaded and the journal unread, while `gate` exists."""
+    """Keeps a restore going, with the model loaded and the commits unread, while `gate` exists."""
     catch_up = StateReader.catch_up
 
     def held(reader, owned, pulse):
@@ -172,9 +172,9 @@ def test_a_second_worker_joins_in_the_middle_of_a_restore(make_group, tmp_path):
     first = group.start()
     first.wait_metric("events_total", 200)
     first.stop()
-    journal = group.kafka.state_topic, 0
-    last = max(it.offset for it in group.read(journal[0]) if it.partition == 0)
-    assert group.broker.end_offsets([journal])[journal] > last + 1, "it must end in a marker"
+    commits = group.kafka.state_topic, 0
+    last = max(it.offset for it in group.read(commits[0]) if it.partition == 0)
+    assert group.broker.end_offsets([commits])[commits] > last + 1, "it must end in a marker"
 
     (gate := tmp_path / "gate").touch()
     slow = group.start(alter=partial(_hold_restores, gate))

@@ -38,7 +38,7 @@ def test_predictions_equal_a_replay_across_a_kill(group, client):
     assert served(group.predictions()) == served(expected)
     assert counts(group.model()) == counts(replay.model)
     assert second.metric("predictions_total") < len(expected), "recovery moved a counter"
-    window = replay.engine.windows[0]["default"].outcomes()
+    window = replay.engine.partitions[0].windows["default"].outcomes()
     assert second.metric("rolling_accuracy_ratio") == (~window.wrong).mean()
     second.stop()
 
@@ -56,8 +56,8 @@ def _outlast_the_poll_interval_once(kind, name):
 
 @pytest.mark.parametrize(
     ("client", "slow"),
-    [("kafka-python", (Snapshots, "of_ledger")), ("confluent", (StateReader, "catch_up"))],
-    ids=["snapshot", "restore"],
+    [("kafka-python", (Snapshots, "needing_checkpoints")), ("confluent", (StateReader, "catch_up"))],
+    ids=["chores", "restore"],
 )
 def test_work_that_outlasts_the_poll_interval_loses_and_repeats_nothing(group, client, slow):
     events = as_they_arrive(600)

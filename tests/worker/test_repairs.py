@@ -6,12 +6,12 @@ import pytest
 import zstandard
 from typer.testing import CliRunner
 
-from stream_nb.changelog import chunks
 from stream_nb.cli import build_app
 from stream_nb.cli.admin import repairs
 from stream_nb.cli.labels import _moment, undo
 from stream_nb.errors import InputError, Unavailable
 from stream_nb.model.store import saved
+from stream_nb.storage.disk import private_folder
 from tests.support.engine import Stream, counts
 from tests.support.events import labelled
 from tests.support.memory_broker.cluster import POINTS
@@ -99,7 +99,7 @@ def test_undo_shows_how_it_read_an_empty_span():
 
 
 def test_undo_says_what_is_too_old_to_reach(run):
-    with MemoryGroup({"events": 1}, labels={"window": "10s"}, **SOURCES) as group:
+    with MemoryGroup({"events": 1}, labels={"keep": "10s"}, **SOURCES) as group:
         group.start()
         group.send(*(it | {"by": "job"} for it in KNOWN))
         group.settle()
@@ -136,13 +136,9 @@ def test_without_a_worker_nothing_is_changed_then_or_later(run, monkeypatch):
 
 
 def readable(group):
-    """All that the state topics and an export hold, unpacked."""
-    kafka, found = group.settings.kafka, [saved.dumps(group.model())]
-    for topic in (kafka.state_topic, kafka.model_topic):
-        assemblers = [chunks.Assembler() for _ in range(3)]
-        messages = (assemblers[it.partition].add(it) for it in group.cluster.records(topic))
-        found += (message.data for message in messages if message)
-    return b"".join(zstandard.decompress(data[10:]) for data in found)
+    """All that the state topics, the local files and an export hold, unpacked."""
+    files = [path.read_bytes() for path in private_folder(None).iterdir()]
+    return b"".join([group.stored(), *files, zstandard.decompress(saved.dumps(group.model())[10:])])
 
 
 @pytest.mark.parametrize("routing", ["key", "id"])

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from stream_nb.changelog.forwards import home_of
 from stream_nb.cli.admin.explaining import account_of
+from stream_nb.engine.routing import owners_of
+from stream_nb.engine.store.records import encoded_ids
 from stream_nb.errors import InputError
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.worker import dead_letters
@@ -54,7 +55,7 @@ def test_a_prediction_is_in_the_transaction_that_reads_its_record():
         group.cluster.on_commit(lambda point, commit: point == "ready" and commits.append(commit))
         group.send(*EVENTS, partition=0)
         group.settle()
-        assert {home_of(it["id"], 2) for it in EVENTS} == {0, 1}
+        assert set(owners_of(encoded_ids([event["id"] for event in EVENTS]), 2)) == {0, 1}
         read = 0
         for commit in (it for it in commits if ("events", 0) in it.offsets):
             answered = sum(it.topic == "predictions" for it in commit.records)
@@ -114,7 +115,7 @@ def test_a_larger_input_of_labels_can_be_added_to_a_group():
         assert_all_joined(group)
 
 
-def test_forwards_outlive_snapshots_until_their_home_has_taken_them():
+def test_forwards_outlive_snapshots_until_their_owner_has_taken_them():
     with MemoryGroup({"events": 2}, worker={"snapshot_bytes": 1}, **BY_ID) as group:
         group.start(2)
         for event, label in zip(EVENTS, LABELS, strict=True):
@@ -128,7 +129,7 @@ def test_forwards_outlive_snapshots_until_their_home_has_taken_them():
         assert_all_joined(group)
 
 
-def test_routing_needs_no_other_topic_and_forwards_no_ignored_value():
+def test_routing_forwards_no_ignored_value():
     features = {"features": {"secret": {"type": "ignore"}}}
     with MemoryGroup({"events": 2}, **BY_ID, **features) as group:
         group.start(2)
@@ -136,12 +137,12 @@ def test_routing_needs_no_other_topic_and_forwards_no_ignored_value():
             *({"id": f"e{n}", "text": "a b", "secret": "hush"} for n in range(20)), partition=0
         )
         group.settle()
-        ledgers = group.state().engine.ledgers.values()
-        assert all(len(it) for it in ledgers)
-        assert not any(b"hush" in entry.features for it in ledgers for entry in it)
+        assert all(group.remembered().values())
+        assert b"a b" in group.stored()
+        assert b"hush" not in group.stored()
 
 
-def test_a_record_that_only_its_home_can_refuse_is_a_dead_letter_there():
+def test_a_record_that_only_its_owner_can_refuse_is_a_dead_letter_there():
     features = {"text": {"type": "text"}, "*": {"type": "ignore"}}
     with MemoryGroup({"events": 2}, features=features, **BY_ID) as group:
         group.start(2)
@@ -156,16 +157,16 @@ def test_a_record_that_only_its_home_can_refuse_is_a_dead_letter_there():
 
 
 def test_uneven_inputs_are_refused_under_routing_by_key_with_the_cure():
-    with MemoryGroup({"tickets": 3, "reviews": 2}) as group:
+    with MemoryGroup({"tickets": 3, "reviews": 2}, **BY_KEY) as group:
         error = group.launch().error()
         assert isinstance(error, InputError)
-        assert 'labels.routing = "id"' in str(error)
+        assert 'remove labels.routing = "key"' in str(error)
 
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_hot_partition_uses_the_room_that_the_others_leave(workers):
     known = list(labelled(3000))
-    with MemoryGroup({"events": 12}, labels={"max_bytes": "12MB"}) as group:
+    with MemoryGroup({"events": 12}, labels={"max_disk_bytes": "4MB", "routing": "key"}) as group:
         group.start(workers)
         group.send(*({"id": it["id"], "features": it["features"]} for it in known), partition=5)
         group.send(*({"id": it["id"], "label": it["label"]} for it in known), partition=5)
@@ -174,7 +175,7 @@ def test_a_hot_partition_uses_the_room_that_the_others_leave(workers):
 
 
 def test_a_hot_partition_gives_the_room_back():
-    with MemoryGroup({"events": 2}, labels={"max_bytes": "100KB"}) as group:
+    with MemoryGroup({"events": 2}, labels={"max_disk_bytes": "100KB", "routing": "key"}) as group:
         group.start(2)
         for partition in (0, 1):
             events = labelled(500, partition)
@@ -182,7 +183,7 @@ def test_a_hot_partition_gives_the_room_back():
             group.settle()
         until(lambda: group.metric("state_size", part="remembered_bytes") <= 100_000)
         assert all(
-            it.metric("state_size", part="remembered_bytes") > 40_000 for it in group.workers
+            it.metric("state_size", part="remembered_bytes") > 25_000 for it in group.workers
         )
 
 

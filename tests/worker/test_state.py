@@ -71,8 +71,8 @@ def move_offset(group, offset):
 
 def test_the_state_topics_stay_bounded_however_long_the_history(make_group):
     group = make_group(partitions=2)
-    topics = group.kafka.state_topic, group.kafka.model_topic
-    small = "features.text.type=text", "features.text.tokenizer=words", "labels.max_bytes=100KB"
+    topics = group.kafka.state_topics
+    small = "features.text.type=text", "features.text.tokenizer=words", "labels.max_disk_bytes=200KB"
     group.send(*labelled(10_000))
     worker = group.start(*small, "worker.snapshot_bytes=20KB", "worker.batch_records=200")
     worker.wait_metric("learned_events", 10_000)
@@ -177,7 +177,7 @@ def test_offsets_that_are_ahead_of_the_state_are_a_gap(taught):
 
 
 def test_a_group_is_reset_by_deleting_its_state_and_its_offsets(taught):
-    topics = [taught.kafka.state_topic, taught.kafka.model_topic]
+    topics = list(taught.kafka.state_topics)
     with operator(taught) as admin:
         admin.delete_topics(topics)
     eventually(lambda: not taught.broker.partition_counts(topics))

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from stream_nb.changelog.snapshots import Snapshots
 from stream_nb.errors import Unavailable
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings import Settings
@@ -110,7 +109,7 @@ def test_new_topics_are_replicated_as_the_input_and_a_thin_old_one_is_named(capl
         group.broker.create_topic("events", 1, {}, 3)
         group.broker.create_topic(kafka.model_topic, 1, STATE_CONFIG, 1)
         group.start()
-        created = [kafka.output, kafka.dead_letters, kafka.state_topic]
+        created = [kafka.output, kafka.dead_letters, *kafka.partitioned_state_topics]
         assert group.broker.replica_counts(created) == dict.fromkeys(created, 3)
     assert f"{kafka.model_topic} has a replication factor of 1" in caplog.text
 
@@ -150,18 +149,3 @@ def test_a_batch_of_labels_does_not_make_the_next_predictions_too_many():
     pace.note(1000, 1000)
     assert pace.input_room(quota, 2**21, pulse=None) < 3000
     assert pace.input_room(SimpleNamespace(budget=lambda: None), 2**21, pulse=None) == 2**21
-
-
-def test_a_ledger_that_is_always_due_starves_no_other_snapshot():
-    with MemoryGroup({"events": 2}) as group:
-        group.send(*labelled(20))
-        group.start()
-        state = group.state()
-    state.bytes_since_models = 2**40
-    snapshots, kinds = Snapshots(state), []
-    for _ in range(3):
-        for track in state.tracks.values():  # Each has been read back, and outgrown again.
-            track.bytes_since_snapshot = 2**40
-            track.snapshot_offset += 1
-        kinds.append(snapshots.due().kind)
-    assert sorted(kinds) == ["model", "partition", "partition"]

@@ -1,6 +1,6 @@
 """Strikes three workers and their brokers with seeded faults, and audits what they committed.
 
-    python -m tests.worker.fault_run --client confluent --routing id --faults 150 --seed 1
+    python -m tests.worker.fault_run --client confluent --faults 150 --seed 1
 
 The seed fixes the events and the order of faults. The timing is the machine's.
 """
@@ -19,7 +19,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--client", choices=("kafka-python", "confluent"), default="kafka-python")
-    add("--routing", choices=("key", "id"), default="key", help="id: labels have no key")
+    add("--routing", choices=("key", "id"), default="id", help="id: labels have no key")
     add("--brokers", type=int, choices=(1, 3), default=3)
     add("--faults", type=int, default=60)
     add("--seed", type=int, default=1)

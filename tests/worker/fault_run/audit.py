@@ -7,6 +7,7 @@ from stream_nb.errors import StateError
 from stream_nb.worker import dead_letters
 from tests.support.engine import Stream, counts
 from tests.support.events import is_unlabelled
+from tests.worker.disks import RECOVERY
 from tests.worker.fault_run.traffic import BAD
 
 FEATURES = {"text": {"type": "text", "tokenizer": "words"}}  # few rows, so snapshots stay frequent
@@ -44,6 +45,7 @@ def audit(group, tables):
         "labels learned": replay.model.learned,
         "counts compared": len(expected),
         "restores": sum(it.log.count("ready after") for it in group.workers),
+        "disk faults noticed": sum(worker.log.count(RECOVERY) for worker in group.workers),
     }
     return figures, wrong
 

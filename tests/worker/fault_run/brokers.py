@@ -14,7 +14,7 @@ from tests.support.kafka import DEFAULT_TIMEOUTS, LocalKafka, free_ports, three_
 from tests.support.workers import eventually
 
 _BROKER_SESSION_SECONDS = 4
-_ROLES = "group coordinator", "transaction coordinator", "journal leader"
+_ROLES = "group coordinator", "transaction coordinator", "state leader"
 
 
 @contextmanager
@@ -82,7 +82,7 @@ class ThreeBrokers:
         topic, key = {
             "group coordinator": ("__consumer_offsets", kafka.group),
             "transaction coordinator": ("__transaction_state", transactional_id),
-            "journal leader": (kafka.state_topic, ""),
+            "state leader": (kafka.state_topic, ""),
         }[role]
         partitions = cluster.topics[topic].partitions
         node = self._nodes[partitions[offsets_partition(key, len(partitions))].leader - 1]

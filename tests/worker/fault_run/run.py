@@ -11,6 +11,7 @@ import psutil
 
 from tests.support.kafka_clients import fresh_settings
 from tests.support.workers import eventually
+from tests.worker import disks
 from tests.worker.fault_run.audit import FEATURES, audit
 from tests.worker.fault_run.traffic import LABEL_PARTITIONS, Traffic
 from tests.worker.launcher import ForkingGroup
@@ -20,7 +21,7 @@ WORKERS, PARTITIONS = 3, 6
 PATIENCE_SECONDS, MAX_PAUSE_SECONDS = 180, 45
 SETTINGS = (
     *(f"features.text.{name}={value}" for name, value in FEATURES["text"].items()),
-    *("worker.snapshot_bytes=500KB", "worker.batch_records=500", "labels.max_bytes=8MB"),
+    *("worker.snapshot_bytes=500KB", "worker.batch_records=500", "labels.max_bytes=50KB"),
 )
 _BROKER_FAULTS_IN_A_ROUND = 2
 
@@ -30,15 +31,21 @@ FAULTS = {
     "kill in a transaction": ("kill_at", "written", "predictions"),
     "kill after a commit": ("kill_at", "committed", "predictions"),
     "kill in a model snapshot": ("kill_at", "committed", "part of a model"),
-    "kill in a ledger snapshot": ("kill_at", "committed", "part of a ledger"),
+    "kill in a checkpoint": ("kill_at", "written", "checkpoint"),
     "freeze before a commit": ("freeze_at", "ready", "predictions"),
     "freeze in a transaction": ("freeze_at", "written", "predictions"),
     "freeze as a transaction ends": ("freeze_at", "ending", "predictions"),
     "freeze before a model snapshot": ("freeze_at", "ready", "model"),
-    "freeze before a ledger snapshot": ("freeze_at", "ready", "ledger"),
+    "freeze before a checkpoint": ("freeze_at", "ready", "checkpoint"),
     "freeze before a deletion": ("freeze_at", "trimming", None),
     "freeze for about a session": ("freeze_briefly",),
     "join and leave": ("join_and_leave",),
+    "disk deleted while it runs": ("spoil_running", disks.delete),
+    "disk damaged while it runs": ("spoil_running", disks.overwrite),
+    "disk deleted while it is down": ("spoil_stopped", disks.delete),
+    "disk damaged while it is down": ("spoil_stopped", disks.overwrite),
+    "disk scratched while it is down": ("spoil_stopped", disks.scratch),
+    "disk cut short while it is down": ("spoil_stopped", disks.cut_short),
 }
 
 
@@ -48,7 +55,7 @@ class WorkerQuit(Exception):
 
 class Plan(NamedTuple):
     client: str
-    routing: str = "key"
+    routing: str = "id"
     seed: int = 1
     without: str | None = None
     default_timeouts: bool = False
@@ -86,24 +93,28 @@ def run(cluster, folder, plan, faults):
     events, labels = kafka.input[0], f"{kafka.group}-labels"
     kafka = kafka.model_copy(update={"input": (events, labels)})
     by_id = plan.routing == "id"
-    settings = (*SETTINGS, *[f"inputs.{labels}.role=labels"] * by_id)
+    settings = (*SETTINGS, f"inputs.{labels}.role=labels" if by_id else "labels.routing=key")
     with ForkingGroup(kafka, folder, partitions=0) as group:
         group.broker.create_topic(events, PARTITIONS, {})
         group.broker.create_topic(labels, LABEL_PARTITIONS if by_id else PARTITIONS, {})
         trial = Run(cluster, group, Rig(folder, kafka, plan.without), settings, plan.seed)
-        traffic, tables, quit = Traffic(kafka, PARTITIONS, plan.routing, plan.seed), {}, []
+        traffic = Traffic(kafka, PARTITIONS, plan.routing, plan.seed)
+        tables, on_disk, amiss = {}, 0, []
         try:
             trial.settle()
             with traffic:
                 trial.suffer(faults, traffic)
             cluster.wait_until_whole()
             tables = trial.final_counts()
+            if (on_disk := trial.percent_on_disk()) <= 50:
+                amiss.append(f"only {on_disk}% of the remembered events were on disk")
             for worker in trial.live:
                 worker.stop()
         except WorkerQuit as error:  # The audit may tell why.
-            quit.append(str(error))
+            amiss.append(str(error))
         figures, wrong = audit(group, tables)
-        return figures, quit + wrong, _longest(traffic.pauses, trial.began)
+        figures["percent of events on disk"] = on_disk
+        return figures, amiss + wrong, _longest(traffic.pauses, trial.began)
 
 
 def _longest(pauses, began):
@@ -193,6 +204,31 @@ class Run:
         self.settle()
         self.live.pop(self.rng.randrange(WORKERS)).stop()
 
+    def spoil_running(self, spoil):
+        """A worker that is using the files must notice, and say so."""
+        victim, files = self._with_files()
+        before = victim.log.count(disks.RECOVERY)
+        for file in files:
+            spoil(file, self.rng)
+
+        def is_over():
+            is_in_use = set(files) & set(disks.open_files(victim))
+            return victim.log.count(disks.RECOVERY) > before or not is_in_use
+
+        self._wait(is_over)
+
+    def spoil_stopped(self, spoil):
+        """Its files go to whichever workers take its partitions."""
+        victim, files = self._with_files()
+        victim.kill()
+        for file in files:
+            spoil(file, self.rng)
+        self._replace(victim)
+
+    def percent_on_disk(self):
+        in_memory, in_all = map(sum, zip(*map(self.rig.event_bytes, self.live), strict=True))
+        return round(100 * (1 - in_memory / in_all))
+
     def final_counts(self):
         """Once the input is used up, and then each worker has followed the rest."""
 
@@ -218,6 +254,16 @@ class Run:
             return condition()
 
         eventually(holds, PATIENCE_SECONDS, self._logs, every)
+
+    def _with_files(self):
+        """After repeated faults of its disk, a worker keeps no files until it is restarted."""
+        self.settle()
+        victim = self.rng.choice(self.live)
+        if files := disks.open_files(victim):
+            return victim, files
+        victim.kill()
+        self._replace(victim)
+        return self._with_files()
 
     def _suspects(self, cargo):
         """Any worker has predictions, but a snapshot comes from whichever has one due."""

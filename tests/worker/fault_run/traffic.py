@@ -92,7 +92,8 @@ def _records(kafka, routing, seed):
                 # Without a key, an id's labels may pass each other, and only dates tell their
                 # order. A record that is delivered again keeps its date.
                 event = event | {"time": dates.setdefault(str(event), start + len(dates) / 500)}
-                key = key if topic == events else None
+                # An event's key is not its id, so most events are forwarded too.
+                key = key[::-1] if topic == events else None
             number = None if key else rng.randrange(LABEL_PARTITIONS)
             yield Outgoing(topic, json.dumps(event).encode(), key, partition=number)
             if rng.random() < 0.02:
