@@ -1,7 +1,8 @@
 """What each format version stored must open, whole, for good.
 
 A new version's folder is written once, by `python -m tests.test_stored_formats`, from synthetic
-events. The folders of earlier versions are never rewritten.
+events. The folders of earlier versions are never rewritten. In each, `after.json` has what that
+release answered from the group's state before it learned, and its counts after the expected events.
 """
 
 import base64
@@ -44,10 +45,10 @@ def answers(stream, events):
     return [it["probabilities"] for it in stream.send(*events)]
 
 
-def assert_goes_on(stream, expected, name):
+def assert_goes_on(stream, expected, name, tolerance=None):
     assert held(stream.model) == pytest.approx(expected["counts"])
     found = answers(stream, expected["events"])
-    assert found == [pytest.approx(it) for it in expected[name]]
+    assert found == [pytest.approx(answer, abs=tolerance) for answer in expected[name]]
 
 
 @VERSIONS
@@ -70,7 +71,13 @@ def test_a_groups_state_opens(version):
     assert _window_and_offsets(state) == expected["window" if version > 2 else "ledger"]
     stream = Stream(engine.model)
     stream.engine = engine
-    assert_goes_on(stream, expected, "from_state")
+    after = json.loads((folder / "after.json").read_text())
+    assert answers(stream, after["queries"]) == [
+        pytest.approx(answer, abs=1e-9) for answer in after["answers"]
+    ]
+    # Before version 3, a late label calibrated by its served scores, and not by fresh ones.
+    assert_goes_on(stream, expected, "from_state", 0.03 if version < 3 else None)
+    assert held(stream.model) == pytest.approx(after["counts"])
 
 
 def test_a_newer_version_is_refused_by_name(tmp_path):
@@ -131,10 +138,13 @@ def _write(folder):
         for topic in kafka.state_topics
         for it in writer.cluster.records(topic)
     ]
+    remembered_ids = list(remembered(engine.partitions[0].store))
+    queries = [{"features": event["features"]} for event in events if "features" in event][:5]
+    after = {"queries": queries, "answers": answers(stream, queries)}
     expected = {
         "settings": SECTIONS,
         "counts": held(stream.model),
-        "remembered": list(remembered(engine.partitions[0].store)),
+        "remembered": remembered_ids,
         "window": _window_and_offsets(writer.reader.state),
         "events": later,
         "from_file": answers(Stream(modelfile.load(folder / "model.snb")), later),
@@ -142,6 +152,7 @@ def _write(folder):
     }
     (folder / "state.json").write_text(json.dumps(state))
     (folder / "expected.json").write_text(json.dumps(expected))
+    (folder / "after.json").write_text(json.dumps(after | {"counts": held(stream.model)}))
 
 
 if __name__ == "__main__":

@@ -134,7 +134,7 @@ class StoreChangelog:
         if progress.saved:
             with encoding.shape_checked():
                 saved = msgspec.msgpack.decode(progress.saved, type=SavedPartition)
-        note = self._usable_note() if caches else None
+        note = self._usable_note(number, bool(progress.store_bytes)) if caches else None
         self._salt = note.salt if note else secrets.randbits(63)
         self.state = PartitionState(number, settings.metrics.window, saved, disk, self._salt)
         self._store, self._saved_at = self.state.store, time.monotonic()
@@ -298,14 +298,16 @@ class StoreChangelog:
         if mirror.end - mirror.unsaved_from > _UNSAVED_RECORDS:
             self._save_keys(number)
 
-    def _usable_note(self) -> _Note | None:
+    def _usable_note(self, partition: int, has_events: bool) -> _Note | None:
         """A file of another store is deleted, and so is one from before an erasure."""
         found = [msgspec.msgpack.decode(page) for _, page in self._disk.pages(_NOTE)]
         if found and found[0][:3] == [encoding.FORMAT_VERSION, self.store_id, self._erased_at]:
             return _Note(*found[0])
         if found:
-            log.info("the local copy of a partition's events is stale, so it is fetched anew")
             self._disk.clear()
+        if found or has_events:
+            fact = "is stale" if found else "is missing"
+            log.info("the local copy of partition %d %s, so it is fetched anew", partition, fact)
         return None
 
     def _resume(self, number: int, offset: int) -> None:

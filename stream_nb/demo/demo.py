@@ -131,7 +131,7 @@ class Demo:
     def _keeps_up(self, sent: int) -> bool:
         """Tells whether the worker has dealt with `sent` records.
 
-        The worker also reads its own journal, which the broker may likewise drop.
+        The worker also reads its own commits, which the broker may likewise drop.
         """
         fresh = time.monotonic() - self._monitor.fresh_at < _STALE_SECONDS
         return fresh and handled(self._monitor) >= sent + self._labels_sent

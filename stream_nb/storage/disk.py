@@ -101,6 +101,7 @@ class LocalDisk:
     def commit(self) -> None:
         """After a crash, the file is as it was at the latest commit."""
         with self._using() as database:
+            self._check_present()
             database.commit()
             (free,) = database.execute("PRAGMA freelist_count").fetchone()
             if free > 2 * _SPARE_PAGES:
@@ -150,6 +151,7 @@ class LocalDisk:
         try:
             yield
         except (OSError, sqlite3.Error, UnicodeError) as error:
+            self._check_present()
             name = getattr(error, "sqlite_errorname", "")
             if isinstance(error, OSError) or name.startswith(_WRITING_FAULTS):
                 self.clear()
@@ -161,6 +163,12 @@ class LocalDisk:
                     )
                 ) from None
             raise self.damaged(str(error)) from None
+
+    def _check_present(self) -> None:
+        """An open file outlives its name, and would then be lost to the next process unnoticed."""
+        if self._name and self.is_open and not os.path.exists(self._path):
+            self.clear()
+            raise DiskFault(printable(f"the local file {self._path} has been deleted"))
 
     def _open(self) -> sqlite3.Connection:
         folder = private_folder(self._directory)
@@ -207,7 +215,7 @@ _WRITING_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_CANTOPEN", "SQLI
 
 
 def _lock(path: Path) -> FileLock:
-    return FileLock(path.with_suffix(".lock"), timeout=0, thread_local=False)
+    return FileLock(path.with_suffix(".lock"), timeout=0, mode=0o600, thread_local=False)
 
 
 def _delete(path: Path) -> None:

@@ -139,7 +139,9 @@ def test_a_model_of_more_partitions_than_we_know_of_is_not_loaded():
 def test_commits_may_come_between_the_pieces_of_a_snapshot(owner, finished):
     owner.snapshot()
     owner.work(12)
-    for number, piece in enumerate(itertools.islice(owner.snapshots.due(), None if finished else 2)):
+    for number, piece in enumerate(
+        itertools.islice(owner.snapshots.due(), None if finished else 2)
+    ):
         owner.work(number % 5 == 0)
         owner.append(piece)
     before = owner.reader.firsts()

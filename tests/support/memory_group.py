@@ -131,7 +131,9 @@ class MemoryGroup:
 
     def _has_untaken_forwards(self, state):
         forwards = self.cluster.records(self.settings.kafka.repartition_topic)
-        return any(each.offset >= state.progress(each.partition).forwards_taken for each in forwards)
+        return any(
+            each.offset >= state.progress(each.partition).forwards_taken for each in forwards
+        )
 
     def state(self):
         with restored(self.broker, self.settings) as reader:

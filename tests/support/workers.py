@@ -123,7 +123,7 @@ class Group:
                 for name in ("client", "group", "output", "dead_letters", "session_timeout_ms")
             ),
             "metrics.port=0",
-            f"worker.directory={self.directory}",
+            *[f"worker.directory={self.directory}"] * bool(self.directory),
         )
         return [part for it in (*common, *assignments) for part in ("--set", it)]
 
@@ -133,14 +133,21 @@ class Group:
         self.workers.append(WorkerProcess(arguments, log_file))
         return self.workers[-1]
 
-    def send(self, *events, topic=None, partition=None, headers=()):
-        """Dictionaries, keyed by their id, or raw bytes."""
+    def send(
+        self, *events, topic=None, partition=None, headers=(), key=lambda event: event.get("id")
+    ):
+        """Dictionaries, keyed by their id unless `key` says otherwise, or raw bytes."""
+
+        def key_of(event):
+            name = key(event) if key and isinstance(event, dict) else None
+            return name and name.encode()
+
         self._sender.send(
             [
                 Outgoing(
                     topic or self.kafka.input[0],
                     event if isinstance(event, bytes) else json.dumps(event).encode(),
-                    event["id"].encode() if isinstance(event, dict) and "id" in event else None,
+                    key_of(event),
                     headers,
                     partition,
                 )

@@ -199,7 +199,9 @@ class Rig:
             asked.unlink()
             logs = [log for each in self._engine.partitions.values() for log in each.store.logs]
             sizes = sum(log.memory_bytes for log in logs), sum(log.extent.size for log in logs)
-            _publish(asked.with_suffix(".counts"), pickle.dumps((counts(self._engine.model), sizes)))
+            _publish(
+                asked.with_suffix(".counts"), pickle.dumps((counts(self._engine.model), sizes))
+            )
 
     def _pass(self, point):
         trap = self._trap_for_us()

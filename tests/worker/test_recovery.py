@@ -56,7 +56,10 @@ def _outlast_the_poll_interval_once(kind, name):
 
 @pytest.mark.parametrize(
     ("client", "slow"),
-    [("kafka-python", (Snapshots, "needing_checkpoints")), ("confluent", (StateReader, "catch_up"))],
+    [
+        ("kafka-python", (Snapshots, "needing_checkpoints")),
+        ("confluent", (StateReader, "catch_up")),
+    ],
     ids=["chores", "restore"],
 )
 def test_work_that_outlasts_the_poll_interval_loses_and_repeats_nothing(group, client, slow):

@@ -1,21 +1,28 @@
 """`labels undo`, `labels erase` and `explain`, on a group with a broker in memory."""
 
 import json
+import tempfile
+import threading
+from operator import itemgetter
+from pathlib import Path
 
 import pytest
 import zstandard
 from typer.testing import CliRunner
 
+from stream_nb.changelog import stores
 from stream_nb.cli import build_app
 from stream_nb.cli.admin import repairs
 from stream_nb.cli.labels import _moment, undo
 from stream_nb.errors import InputError, Unavailable
 from stream_nb.model.store import saved
-from stream_nb.storage.disk import private_folder
+from stream_nb.worker.maintenance import Maintenance
 from tests.support.engine import Stream, counts
 from tests.support.events import labelled
+from tests.support.kafka_clients import until
 from tests.support.memory_broker.cluster import POINTS
 from tests.support.memory_group import MemoryGroup
+from tests.worker.streams import by_customer
 
 START = 1_700_000_000
 KNOWN = [it | {"time": START + number} for number, it in enumerate(labelled(40))]
@@ -135,24 +142,35 @@ def test_without_a_worker_nothing_is_changed_then_or_later(run, monkeypatch):
         assert counts(group.model()) == before
 
 
+def on_disk():
+    return b"".join(path.read_bytes() for path in Path(tempfile.gettempdir()).rglob("*.db*"))
+
+
 def readable(group):
     """All that the state topics, the local files and an export hold, unpacked."""
-    files = [path.read_bytes() for path in private_folder(None).iterdir()]
-    return b"".join([group.stored(), *files, zstandard.decompress(saved.dumps(group.model())[10:])])
+    return b"".join(
+        [group.stored(), on_disk(), zstandard.decompress(saved.dumps(group.model())[10:])]
+    )
 
 
 @pytest.mark.parametrize("routing", ["key", "id"])
 @pytest.mark.parametrize("chosen", [["--where=customer=ursula"], ["--id=u1", "--id=u2", "--id=u3"]])
-def test_erased_values_are_in_no_record_and_no_export(run, routing, chosen):
+def test_erased_values_are_in_no_record_no_file_and_no_export(
+    run, routing, chosen, monkeypatch, temporary_folder
+):
+    monkeypatch.setattr(stores, "_SAVE_BYTES", 0)
     with MemoryGroup({"events": 3}, labels={"routing": routing}) as group:
-        group.start(2)
+        group.start()
         first_version = {"id": "u1", "features": PRIVATE | {"text": "zeppelin"}, "label": "ham"}
         private = [{"id": it, "features": PRIVATE} for it in ("u1", "u2", "u3")]
-        group.send(*KNOWN[:20], first_version, *private, {"id": "u2", "label": "rare"})
+        key = by_customer if routing == "id" else itemgetter("id")  # so that some are forwarded
+        group.send(*KNOWN[:20], first_version, *private, {"id": "u2", "label": "rare"}, key=key)
         group.send(*KNOWN[20:])
         group.settle()
         words = b"quetzal", b"xylograph", b"ursula", b"zeppelin"
-        assert all(word in readable(group) for word in words)
+        until(lambda: all(word in on_disk() for word in words))
+        group.start(worker={"directory": str(temporary_folder / "second")})
+        assert all(word in group.stored() for word in words)
         said = run(group, "labels", "erase", *chosen)
         assert "Erased 4 events, of which 2 had been learned" in said
         assert not any(word in readable(group) for word in words)
@@ -190,3 +208,25 @@ def test_explain_gives_what_was_served_the_reasons_and_the_labels(run):
         assert "not those of the moment" in run(group, "explain", served["id"])
         with pytest.raises(InputError, match="does not remember"):
             run(group, "explain", "nobody")
+
+
+def test_an_erasure_reaches_events_that_have_yet_to_move_to_their_owners(run, monkeypatch):
+    with MemoryGroup({"events": 2}) as group:
+        group.start(labels={"routing": "key"})
+        group.send(*({"id": f"u{n}", "features": PRIVATE} for n in range(20)), partition=1)
+        group.settle()
+        group.stop()
+        asked, send_to_owners = threading.Event(), Maintenance._send_to_owners
+        is_sorted = repairs._is_sorted
+
+        def slowly(work, number):
+            while number == 1 and not asked.wait(0.01):
+                yield
+            yield from send_to_owners(work, number)
+
+        monkeypatch.setattr(Maintenance, "_send_to_owners", slowly)
+        monkeypatch.setattr("stream_nb.worker.maintenance._TURN_SECONDS", 0.02)
+        monkeypatch.setattr(repairs, "_is_sorted", lambda state: asked.set() or is_sorted(state))
+        group.workers += group.launch(), group.launch()
+        assert "Erased 20 events" in run(group, "labels", "erase", "--where=customer=ursula")
+        assert b"ursula" not in readable(group)

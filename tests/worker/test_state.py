@@ -72,7 +72,11 @@ def move_offset(group, offset):
 def test_the_state_topics_stay_bounded_however_long_the_history(make_group):
     group = make_group(partitions=2)
     topics = group.kafka.state_topics
-    small = "features.text.type=text", "features.text.tokenizer=words", "labels.max_disk_bytes=200KB"
+    small = (
+        "features.text.type=text",
+        "features.text.tokenizer=words",
+        "labels.max_disk_bytes=200KB",
+    )
     group.send(*labelled(10_000))
     worker = group.start(*small, "worker.snapshot_bytes=20KB", "worker.batch_records=200")
     worker.wait_metric("learned_events", 10_000)

@@ -32,11 +32,13 @@ def field_findings(
     wanted = Fields(settings.model, settings.features)
     expected = {
         name: share
-        for name, share in sorted(learned.items(), key=lambda it: -it[1])
+        for name, share in sorted(learned.items(), key=lambda pair: -pair[1])
         if share * len(latest) >= _MIN_EXPECTED and not _is_ignored(wanted, name)
     }
     found = Counter(name for event in latest for name in _given(unpack(event.features or b"")))
-    vanished = [it for it in expected if found[it] <= _VANISHED * expected[it] * len(latest)]
+    vanished = [
+        name for name in expected if found[name] <= _VANISHED * expected[name] * len(latest)
+    ]
     if not vanished:
         if expected:
             text = f"the latest {len(latest)} events have the fields that the model has learned"
@@ -70,7 +72,7 @@ def _given(values: Mapping[str, object]) -> list[str]:
 
 def _newcomers(found: Counter[str], events: int, learned: Mapping[str, float]) -> list[str]:
     """Fields that most events have and most learned ones lacked, the least known first."""
-    names = [it for it in found if found[it] / events - learned.get(it, 0) > _COMMON]
+    names = [name for name in found if found[name] / events - learned.get(name, 0) > _COMMON]
     return sorted(names, key=lambda name: learned.get(name, 0))
 
 

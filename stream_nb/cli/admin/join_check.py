@@ -35,7 +35,11 @@ def join_findings(
     now = _joined(settings, events, by_id)
     faults = [
         *_routing(settings, events, now),
-        *(it for topic in settings.kafka.input for it in _role(settings, events, topic, now)),
+        *(
+            finding
+            for topic in settings.kafka.input
+            for finding in _role(settings, events, topic, now)
+        ),
     ]
     yield from faults
     if faults:
@@ -47,7 +51,7 @@ def join_findings(
     if now.joined:
         yield Finding("ok", "join", f"labels in the sample that meet their events: {now.joined:,}")
     elif now.waiting and any(event.features for event in events):
-        yield _unmatched(events, by_id or max(counts[it.record.source] for it in events) == 1)
+        yield _unmatched(events, by_id or max(counts[event.record.source] for event in events) == 1)
 
 
 def _joined(settings: Settings, events: list[Event], by_id: bool) -> JoinCounts:
@@ -61,7 +65,9 @@ def _joined(settings: Settings, events: list[Event], by_id: bool) -> JoinCounts:
     joined, waiting, found = 0, 0, Counter[tuple[str, str]]()
     for lane, each in lanes.items():
         plan = engine.join(each, lane)
-        joined += sum(n for (_, it), n in plan.labels.items() if it in ("joined", "corrected"))
+        joined += sum(
+            n for (_, result), n in plan.labels.items() if result in ("joined", "corrected")
+        )
         waiting += int((plan.table.rows["state"] == EARLY).sum())
         found += plan.misses
     return JoinCounts(joined, waiting, found)
@@ -87,8 +93,8 @@ def _role(
         return
     builder, keys = EventBuilder(settings), schema_of(settings, topic)
     fields = [builder.fields(event.record) for event in own]
-    hits = Counter(name for each in fields for name, it in each.items() if spelled(it) in ids)
-    path, count = max(hits.items(), key=lambda it: (it[1], it[0] == keys.id), default=("", 0))
+    hits = Counter(name for each in fields for name, value in each.items() if spelled(value) in ids)
+    path, count = max(hits.items(), key=lambda hit: (hit[1], hit[0] == keys.id), default=("", 0))
     if not count or (path != keys.id and count < _LIKELY_SHARE * min(len(own), len(ids))):
         return
     if role_of(settings, topic) == "labels" and path == keys.id:
@@ -125,7 +131,13 @@ def _is_a_second_part(events: list[Event]) -> bool:
 def _unmatched(events: list[Event], keys_are_free: bool) -> Finding:
     """No label met its event, so only the keys can tell whether one would."""
     keyings = [
-        _keying([it for it in events if it.id is not None and (it.features is None) == is_label])
+        _keying(
+            [
+                event
+                for event in events
+                if event.id is not None and (event.features is None) == is_label
+            ]
+        )
         for is_label in (False, True)
     ]
     if not keys_are_free and (keyings[0] != keyings[1] or "no key" in keyings):

@@ -60,6 +60,12 @@ def carry_out(broker: Broker, settings: Settings, order: Undo | Erase) -> Report
             f"no worker of the group {group} answered within {seconds:.0f} s, so nothing was "
             "changed; start a worker, and try again"
         )
+    # An event that has yet to move to its owner would arrive after the order, and escape it.
+    if not _await(broker, settings, lambda reader: _is_sorted(reader.state), _PATIENCE_SECONDS):
+        raise Unavailable(
+            f"the group {group} is still moving its remembered events to their owners, so nothing "
+            "was changed; try again later"
+        )
     token, total = send(order), Report()
 
     def is_done(reader: StateReader) -> bool:
@@ -90,6 +96,10 @@ def _check(order: Undo | Erase, state: GroupState) -> None:
                 f"--where: {quoted(name)} is ignored, so it is never stored; find the events' ids "
                 "in your own records, and give them with --id"
             )
+
+
+def _is_sorted(state: GroupState) -> bool:
+    return not state.owners or all(progress.is_sorted for progress in state.used.values())
 
 
 def _reports(state: GroupState, token: int) -> list[Report]:

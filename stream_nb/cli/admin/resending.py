@@ -69,8 +69,10 @@ class Letters:
             for letters, reached in self._read(starts, {reason}):
                 records = [letter.source for letter in letters if not self.obstacle(letter)]
                 outgoing = [
-                    Outgoing(it.source, it.value, it.key, it.headers, it.partition)
-                    for it in records
+                    Outgoing(
+                        record.source, record.value, record.key, record.headers, record.partition
+                    )
+                    for record in records
                 ]
                 member.poll(0, 1)  # keeps our place in the group
                 transactor.commit(outgoing, reached, lease)
@@ -100,7 +102,11 @@ class Letters:
         for records, reached in read_between(self._broker, starts, self._ends):
             letters = filter(None, map(_opened, records))
             yield (
-                [it for it in letters if it.reason in reasons and it.source.source in inputs],
+                [
+                    letter
+                    for letter in letters
+                    if letter.reason in reasons and letter.source.source in inputs
+                ],
                 reached,
             )
 
@@ -110,7 +116,9 @@ def _opened(record: Record) -> Letter | None:
     try:
         # The worker's notes come last, after any headers of the same names that the record had.
         split = max(index for index, (name, _) in enumerate(record.headers) if name == TOPIC)
-        notes = {name: (it or b"").decode(errors="replace") for name, it in record.headers[split:]}
+        notes = {
+            name: (note or b"").decode(errors="replace") for name, note in record.headers[split:]
+        }
         source = replace(
             record,
             source=notes[TOPIC],

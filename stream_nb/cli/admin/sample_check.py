@@ -96,7 +96,7 @@ def _contents(settings: Settings, builder: EventBuilder, events: list[Event]) ->
         cure = "if the events are on another topic, add it to kafka.input"
         yield Finding("warning", "features", f"the sample has labels only; {cure}")
         return
-    declared = [name for name, it in settings.features.items() if it.type not in _DERIVED]
+    declared = [name for name, feature in settings.features.items() if feature.type not in _DERIVED]
     if absent := [quoted(name) for name in declared if name != REST and name not in fields]:
         text = f"no event has {', '.join(absent)}; mend the name in [features]. Found: {seen}"
         yield Finding("warning", "features", text)
@@ -107,8 +107,8 @@ def _contents(settings: Settings, builder: EventBuilder, events: list[Event]) ->
 def _looked_for(settings: Settings, events: list[Event], key: str) -> tuple[str, str]:
     """The fields that these events' inputs read for `key`, and the settings that name them."""
     inputs = {input_of(event.record) for event in events}
-    fields = {quoted(getattr(schema_of(settings, it), key)) for it in inputs}
-    paths = {f"{section_of(settings, it)}.{key}" for it in inputs}
+    fields = {quoted(getattr(schema_of(settings, topic), key)) for topic in inputs}
+    paths = {f"{section_of(settings, topic)}.{key}" for topic in inputs}
     return " or ".join(sorted(fields)), " or ".join(sorted(paths))
 
 

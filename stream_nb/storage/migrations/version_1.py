@@ -59,8 +59,8 @@ def _page(ledger: Any) -> Any:
     clock, last, _, believed = timeline
     rows = (outcomes[at : at + _OUTCOME_BYTES] for at in range(0, len(outcomes), _OUTCOME_BYTES))
     windows = {_MODEL: [classes, b"".join(row + _NO_NUMBER for row in rows), b""]}
-    latest = {it[0]: it for it in remembered}.values()
-    entries = [_encode(_entry(*it)) for it in sorted(latest, key=lambda it: it[-1])]
+    latest = {event[0]: event for event in remembered}.values()
+    entries = [_encode(_entry(*event)) for event in sorted(latest, key=lambda event: event[-1])]
     progress = {
         "positions": [[topic, -1, offset] for topic, offset in offsets.items()],
         "bad_records": bad_records,
@@ -72,7 +72,7 @@ def _page(ledger: Any) -> Any:
 def _entry(*remembered: Any) -> list[Any]:
     """It kept no history, so one is made from the labels inside the event and the last label."""
     event_id, time, features, label, stamp, serial, carried, served, seen, position = remembered
-    history = [["", it, time, None, False, True] for it in carried]
+    history = [["", name, time, None, False, True] for name in carried]
     if served is None and (not history or carried[-1] != label):
         history.append(["", label, time, None, False, False])
     state = _LABELLED if label else _WITHDRAWN

@@ -33,7 +33,7 @@ class Application:
         self._replica, self._ready = replica, ready
         self._builder, self._building = EventBuilder(settings), threading.Lock()
         inputs = settings.kafka.input
-        self._input = next((it for it in inputs if role_of(settings, it) != "labels"), "")
+        self._input = next((topic for topic in inputs if role_of(settings, topic) != "labels"), "")
         self._room = threading.Semaphore(MAX_WAITING)
         token = settings.api.read_token()
         if token == "":
