@@ -264,7 +264,9 @@ class StoreChangelog:
         note = _Note(encoding.FORMAT_VERSION, self.store_id, self._erased_at, self._salt, offsets)
         self._disk.write(_NOTE, [(0, msgspec.msgpack.encode(note))])
         self._disk.commit()
-        self._saved_at, self._unsaved_bytes = time.monotonic(), 0
+        left = (sizes for mirror in self._mirrors for _, sizes, _ in mirror.unsaved)  # unmarked
+        self._unsaved_bytes = sum(int(sizes.sum()) + _PART_BYTES for sizes in left)
+        self._saved_at = time.monotonic()
 
     def scrub(self, erased_at: int) -> None:
         """Leaves no trace on the disk of the records that have been trimmed."""

@@ -4,6 +4,8 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from stream_nb.kafka import connect
@@ -19,7 +21,7 @@ S = TypeVar("S", bound=Section)
 
 _DRIFT_HALF_LIFE = 200.0
 _DRIFT_WINDOW = 400.0
-_DRIFT_REMEMBERED_BYTES = 8 * 10**6
+_DRIFT_LABEL_WINDOW = "30s"
 _DRIFT_SNAPSHOT_BYTES = 2 * 10**6  # so that the embedded broker always holds the latest
 _NEVER_BYTES = 2**60
 _NAMES = {"group", "input", "output", "dead_letters", "state"}
@@ -38,11 +40,20 @@ def open_venue(settings: Settings) -> Iterator[Venue]:
 
     A cluster is the user's if they gave its address, even the default one.
     """
+    # No later run has a use for the worker's files, which hold the user's events.
+    with TemporaryDirectory(prefix="stream-nb-demo-") as folder:
+        worker = _unless_given(settings.worker, directory=Path(folder))
+        with _open_broker(settings.model_copy(update={"worker": worker})) as venue:
+            yield venue
+
+
+@contextmanager
+def _open_broker(settings: Settings) -> Iterator[Venue]:
     kafka = settings.kafka
     if "bootstrap_servers" not in kafka.model_fields_set:
         # This broker gives one batch for each fetch, which suits a client that fetches ahead.
         kafka = _unless_given(kafka, client="confluent")
-        # A large snapshot would push unread entries out of it.
+        # A large snapshot would push unread commits out of it.
         worker = _unless_given(settings.worker, snapshot_bytes=_NEVER_BYTES)
         with embedded_broker(kafka) as kafka, closing(connect(kafka)) as broker:
             yield Venue(settings.model_copy(update={"kafka": kafka, "worker": worker}), broker, [])
@@ -72,14 +83,12 @@ def apart_from_production(settings: Settings, assignments: Sequence[str]) -> Set
 
 
 def suited_to_drift(settings: Settings) -> Settings:
-    """Returns settings that forget, to recover from each drift, and that remember few ids, so that
-    memory is flat.
-    """
+    """Returns settings that forget, to recover from each drift and to keep the store small."""
     return settings.model_copy(
         update={
             "model": _unless_given(settings.model, half_life=_DRIFT_HALF_LIFE),
             "metrics": _unless_given(settings.metrics, window=_DRIFT_WINDOW),
-            "labels": _unless_given(settings.labels, max_bytes=_DRIFT_REMEMBERED_BYTES),
+            "labels": _unless_given(settings.labels, window=_DRIFT_LABEL_WINDOW),
             "worker": _unless_given(settings.worker, snapshot_bytes=_DRIFT_SNAPSHOT_BYTES),
         }
     )

@@ -13,6 +13,7 @@ from contextlib import closing
 from itertools import islice
 
 import pytest
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 from rich.live import Live
@@ -177,7 +178,8 @@ def test_the_drifting_stream_raises_an_alarm(runs):
 def test_what_the_drifting_demo_remembers_stops_growing():
     settings = suited_to_drift(settings_with())
     engine, builder = Engine(Model(settings)), EventBuilder(settings)
-    items, sizes = streams.drifting(settings).items, []
+    stream, sizes = streams.drifting(settings), []
+    items = (replace(item, timestamp=1.7e9 + n / stream.rate) for n, item in enumerate(stream.items))
     for _ in range(2):
         engine.process(builder.build(islice(items, 20_000))[0])
         sizes.append(len(engine.partitions[0].store))
@@ -201,7 +203,7 @@ def test_ctrl_c_gives_the_summary_and_a_pipe_gets_no_escape_codes(monkeypatch):
 
 
 def test_a_real_cluster_gets_throw_away_names_except_where_the_user_gave_one(
-    kafka_settings, tmp_path
+    kafka_settings, tmp_path, temporary_folder
 ):
     (address,), output = kafka_settings.bootstrap_servers, kafka_settings.output
     settings = settings_with(f"kafka.bootstrap_servers={address}", f"kafka.output={output}")
@@ -210,11 +212,12 @@ def test_a_real_cluster_gets_throw_away_names_except_where_the_user_gave_one(
         stream = streams.from_log(write_log(tmp_path / "log.jsonl", 6), settings)
         run = Watcher().run(stream, settings)
         created = re.findall(r"^  (\S+)$", run.summary, re.MULTILINE)
-        assert len(broker.partition_counts(created)) == 4
+        assert len(broker.partition_counts(created)) == 7
     assert all(topic.startswith("stream-nb-demo-") for topic in created)
     assert run.scene.settings.kafka.output == output
     assert "3 predictions (3 read back" in run.summary
     assert "embedded" not in run.summary
+    assert list(temporary_folder.iterdir()) == []
 
 
 def test_the_feed_waits_for_a_worker_that_is_behind(tmp_path):

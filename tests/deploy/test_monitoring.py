@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from stream_nb.engine.join.mishaps import CAUSES, advice
+from stream_nb.engine.join.misses import CAUSES, advice
 from stream_nb.metrics.estimates import Sample
 from tests.deploy.files import DASHBOARD, DEPLOY, PANELS, ROOT, queries, run
 

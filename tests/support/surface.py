@@ -9,7 +9,7 @@ import typer.main
 
 import stream_nb
 from stream_nb.cli import build_app
-from stream_nb.engine.join.machine import LABEL_RESULTS
+from stream_nb.engine.join.layout import LABEL_RESULTS
 from stream_nb.records import REASONS
 from stream_nb.settings.loading import validate_settings
 from stream_nb.worker import dead_letters

@@ -70,7 +70,7 @@ def test_all_faults_of_the_topics_are_given_at_once(group):
     kafka, labels = group.kafka, f"{group.kafka.group}-labels"
     group.broker.create_topic(labels, 3, {})
     group.broker.create_topic(kafka.state_topic, 1, STATE_CONFIG | {"cleanup.policy": "compact"})
-    uneven = check(group, f"kafka.input={kafka.input[0]},{labels}", status=2)
+    uneven = check(group, f"kafka.input={kafka.input[0]},{labels}", "labels.routing=key", status=2)
     assert f"{labels} has 3" in uneven.fault
     assert "set cleanup.policy=delete" in uneven.fault
     by_hand = check(group, "kafka.create_topics=false", status=2)
@@ -112,7 +112,7 @@ def test_fields_under_other_names_are_pointed_out(group):
 )
 def test_labels_that_cannot_find_their_events_are_a_fault(group, event, label, cure):
     send(group, event, label)
-    assert cure in check(group, status=2).fault
+    assert cure in check(group, "labels.routing=key", status=2).fault
 
 
 def test_settings_that_the_state_would_refuse_are_a_fault(group):

@@ -65,15 +65,15 @@ def test_remembered_events_survive_a_rebalance_and_a_restart(make_group):
     assert counts(group.model()) == counts(replayed([events[0], *events[2:]]))
 
 
-def test_a_backlog_of_labels_far_beyond_the_memory_still_joins(two_topics, client):
+def test_a_backlog_of_labels_far_beyond_the_cap_still_joins(two_topics, client):
     group = two_topics()
     padded = [it | {"features": it["features"] | {"pad": "x" * 600}} for it in labelled(6000)]
     asked, labels = apart(padded)
     for start in range(0, len(asked), 50):
         group.send(*asked[start : start + 50])
         group.send(*labels[start : start + 50], topic=group.kafka.input[1])
-    # Room for a twentieth of the events. One fetch brings all the labels, but few events.
-    worker = group.start("labels.max_bytes=400KB", "worker.batch_records=500")
+    # Room for a tenth of the events. One fetch brings all the labels, but few events.
+    worker = group.start("labels.max_disk_bytes=1MB", "worker.batch_records=500")
     worker.wait_metric("events_total", 12_000)
     assert worker.metric("labels_total", result="joined") == 6000
     assert worker.metric("unmatched_labels_total") == 0
@@ -83,14 +83,14 @@ def test_uneven_partition_counts_are_refused(two_topics):
     group = two_topics(partitions=2)
     events, labels = group.kafka.input
     group.broker.grow_topic(labels, 3)
-    assert f"{events} has 2, {labels} has 3" in group.refusal()
+    assert f"{events} has 2, {labels} has 3" in group.refusal("labels.routing=key")
 
 
 def test_a_label_on_the_wrong_partition_is_counted_and_explained(make_group):
     group = make_group(partitions=2)
     (event,), (label,) = apart(list(labelled(1)))
     group.send(event, partition=0)
-    worker = group.start()
+    worker = group.start("labels.routing=key")
     worker.wait_metric("predictions_total", 1)
     group.send(label, partition=1)
     worker.wait_metric("labels_total", 1, result="misrouted")
@@ -119,7 +119,7 @@ def test_a_worker_without_partitions_is_ready_and_follows_within_two_seconds(gro
 
 def test_added_partitions_keep_the_model_and_are_read_from_their_start(two_topics):
     group, events = two_topics(), list(labelled(200))
-    worker = group.start("worker.start=latest").wait_ready()
+    worker = group.start("worker.start=latest", "labels.routing=key").wait_ready()
     group.send(*events[:100])
     worker.wait_metric("learned_events", 100)
 

@@ -26,7 +26,7 @@ EVENTS, LABELS = ("events", 0), ("labels", 0)
 )
 def test_the_state_says_where_to_start(saved, committed, from_end, start):
     bounds = Bounds(saved, committed, 10, 90)
-    assert start_offset(EVENTS, bounds, from_end=from_end, accept_gap=False) == start
+    assert start_offset(EVENTS, bounds, 0, from_end=from_end, accept_gap=False) == start
 
 
 @pytest.mark.parametrize(
@@ -36,8 +36,8 @@ def test_the_state_says_where_to_start(saved, committed, from_end, start):
 def test_a_gap_is_refused_with_the_offset_that_accepting_it_gives(saved, committed, resume):
     bounds = Bounds(saved, committed, 10, 90)
     with pytest.raises(InputError, match=rf"events\[0\].* from offset {resume}, .*accept_gap"):
-        start_offset(EVENTS, bounds, from_end=False, accept_gap=False)
-    assert start_offset(EVENTS, bounds, from_end=False, accept_gap=True) == resume
+        start_offset(EVENTS, bounds, 0, from_end=False, accept_gap=False)
+    assert start_offset(EVENTS, bounds, 0, from_end=False, accept_gap=True) == resume
 
 
 class Backlog:

@@ -107,7 +107,7 @@ def test_all_state_topics_together_stay_within_the_cap(labels):
             group.send(*sent, *labels_of(known) * (labels == "late"), key=by_customer)
             group.settle()
         assert group.model().learned == (0 if labels == "none" else 12_000)
-        assert group.metric("cap_hits_total", cap="disk_bytes") > 6000
+        assert group.metric("cap_hits_total", part="disk_bytes") > 6000
     assert cap / 10 < max(sizes) <= cap
 
 
