@@ -31,7 +31,8 @@ class Estimator:
         self._samples.add(result.outcomes)
         self._samples.revise(revisions)
         self._requested += result.requested
-        self._awaits_confirmations &= not result.plan.tasks["is_due"].any()
+        if result.plan.events:  # what is judged at the log's end has not come due
+            self._awaits_confirmations &= not result.plan.tasks["is_due"].any()
         predictions = result.predictions
         served = result.marks.are_served
         classes, actions = [*predictions.classes, None], [*predictions.actions, None]

@@ -12,7 +12,6 @@ import msgspec
 from stream_nb.backtest.lookahead import Lookahead
 from stream_nb.errors import InputError, printable
 from stream_nb.events.builder import EventBuilder
-from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event
 from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
@@ -97,7 +96,7 @@ class EventReader:
             if events and self._amount_warnings is None:
                 self._amount_warnings = list(amount_warnings(events, self._builder, self._settings))
             self.progress = self.log.progress
-            yield EventColumns(events).filled(), batch.rejections + rejections
+            yield events.filled(), batch.rejections + rejections
 
     def _pass_on_warnings(self) -> None:
         for warning in (

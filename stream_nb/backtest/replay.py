@@ -184,8 +184,10 @@ class _Replay:
 
     def _deliver(self, events: list[Event], learning: bool, counts: bool) -> None:
         for part in self._policy.parts(events) if self._policy else [events]:
-            for event in () if learning else part:
-                event.learn = False
+            if not learning:
+                part = list(part)  # without the columns, which would no longer be true
+                for event in part:
+                    event.learn = False
             for batch in self._engine.batches(part, 0, explain=counts and self._listeners.explain):
                 self._process(self._engine.join(batch), learning, counts)
 

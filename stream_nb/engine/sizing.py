@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.engine.partition import PartitionState
-from stream_nb.engine.store.records import encoded_ids
+from stream_nb.engine.spans import Spans
 from stream_nb.events.admission import most_values
 from stream_nb.events.columns import EventColumns
 from stream_nb.model.families.registry import family_of
@@ -42,7 +42,7 @@ def stored_bytes(events: EventColumns, partitions: Iterable[PartitionState]) -> 
     sizes = np.zeros(len(events), np.int64)
     for store in (state.store for state in partitions):
         if _COPIES * store.largest * len(events) > BATCH_BYTES:
-            sizes += _COPIES * store.most_bytes(store.keys(encoded_ids(events.ids)))
+            sizes += _COPIES * store.most_bytes(store.keys(Spans.of_joined(*events.encoded_ids)))
     return sizes
 
 

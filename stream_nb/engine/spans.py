@@ -17,7 +17,11 @@ class Spans(NamedTuple):
     @classmethod
     def of(cls, texts: Sequence[bytes]) -> "Spans":
         sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-        return cls.sized(np.frombuffer(b"".join(texts), np.uint8), sizes)
+        return cls.of_joined(b"".join(texts), sizes)
+
+    @classmethod
+    def of_joined(cls, joined: bytes, sizes: Array) -> "Spans":
+        return cls.sized(np.frombuffer(joined, np.uint8), sizes)
 
     @classmethod
     def sized(cls, data: Array, sizes: Array) -> "Spans":

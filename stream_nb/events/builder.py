@@ -1,20 +1,25 @@
 """Turns records into events. A record is used whole or rejected whole, with a reason."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from itertools import count
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from stream_nb.errors import BadEvent, printable, quoted
 from stream_nb.events.admission import Admission
+from stream_nb.events.columns import EventColumns, Sort
 from stream_nb.events.doubts import Doubts
-from stream_nb.events.event import Event, Kind
+from stream_nb.events.event import Kind
 from stream_nb.events.formats.connect import UNCHANGED
 from stream_nb.events.formats.deserializer import Deserializer
 from stream_nb.events.inputs import input_name
 from stream_nb.events.paths import Body, by_path
-from stream_nb.events.schema import Parts, Schema, parse_usual
+from stream_nb.events.schema import FoundParts, Parts, Schema, parse_usual
 from stream_nb.model.input.features import Flat, pack, spelled
 from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
@@ -23,11 +28,9 @@ MAX_WARNINGS = 50
 
 _MAX_SOURCES = 1000
 _WATCHED_SOURCES = 20
-# Looking a member up in its enum takes a tenth of the time that an event does.
-_UNLABELLED, _LABELLED = Kind.UNLABELLED, Kind.LABELLED
-_LABEL, _WITHDRAWAL = Kind.LABEL, Kind.WITHDRAWAL
-# The first bytes of these two in MessagePack. To look for a byte is quicker than for a value.
-_NULL, _LIKE_UNCHANGED = 0xC0, 0xA0 + len(UNCHANGED)
+_NULL = 0xC0  # in MessagePack. To look for a byte is quicker than for a value
+_NO_FEATURES = -1  # in place of a width
+_TOMBSTONE, _UNREADABLE = FoundParts(), FoundParts()
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -49,83 +52,30 @@ class EventBuilder:
         self._admission = Admission(settings)
         self.warnings: list[str] = []
 
-    def build(self, records: Iterable[Record]) -> tuple[list[Event], list[Rejection]]:
-        """It is one loop, since each call for each record would add a twentieth to the time."""
-        events, rejections = [], []
+    def build(self, records: Iterable[Record]) -> tuple[EventColumns, list[Rejection]]:
+        records = list(records)
         self._deserializer.begin_batch()
-        admit, safe_width, origin = self._admission.admit, self._admission.safe_width, None
+        sources = [record.source for record in records]
+        if not records or sources.count(sources[0]) == len(sources):
+            return self._build(records) if records else (EventColumns(), [])
+        by_source: dict[str, list[Record]] = defaultdict(list)
         for record in records:
-            if record.source != origin:
-                origin, (name, schema, doubts) = record.source, self._input(record)
-                known_labels, only_labels = schema.known_labels, schema.only_labels
-                usual, max_bytes, watching = schema.usual, schema.max_bytes, True
-            if watching:
-                watching = doubts.watch(record)
-            try:
-                source, flat, parts = name, False, None
-                if usual and record.body is None and len(record.value) <= max_bytes:
-                    try:  # noqa: SIM105
-                        parts = parse_usual(record.value)
-                    except (ValueError, RecursionError):
-                        pass
-                if parts is None:
-                    if (parts := schema.parts(record)) is None:
-                        events.append(Event(record, Kind.TOMBSTONE, time=record.timestamp))
-                        continue
-                    usual, flat = schema.usual, parts.flat
-                    if parts.source is not None and (parts.label is not None or parts.retract):
-                        source = schema.source(parts.source) or name
+            by_source[record.source].append(record)
+        built = [self._build(own) for own in by_source.values()]
+        places = {id(record): place for place, record in enumerate(records)}
 
-                key, label, features = parts.id, parts.label, parts.features
-                if type(key) is not str:
-                    key = schema.id(key, record)
-                if type(label) is str and label in known_labels:
-                    label = known_labels[label]
-                elif label is not None:
-                    label = schema.label(label)
-                time, dated = record.timestamp, False
-                if parts.time is not None and (own := schema.time(parts.time, time)) is not None:
-                    time, dated = own, True
+        def place(item: Any) -> int:
+            return places[id(item.record)]
 
-                if features is not None and not (parts.retract or only_labels):
-                    if (width := len(features)) > safe_width:
-                        self._admission.check_width(features)
-                    if admit:
-                        width = len(features := admit(features))
-                    try:
-                        packed = _encode(features)
-                    except OverflowError:
-                        packed = pack(features)
-                    unchanged: tuple[str, ...] = ()
-                    if _LIKE_UNCHANGED in packed and UNCHANGED in features.values():
-                        unchanged, features = _split_unchanged(features)
-                        packed, width = pack(features), len(features)
-                    if _NULL in packed and _all_null(features):
-                        width = 0
-                    if width or label is None or _is_event(parts, key, flat, features):
-                        event = Event(
-                            record,
-                            _UNLABELLED if label is None else _LABELLED,
-                            key,
-                            packed,
-                            label,
-                            time,
-                            dated,
-                            "" if label is None else source,
-                            width,
-                            parts.explain is True,
-                            unchanged,
-                            flat,
-                        )
-                        events.append(event)
-                        continue
-                kind, label = (_WITHDRAWAL, None) if parts.retract else (_LABEL, label)
-                if key is None or (kind is _LABEL and label is None):
-                    raise _incomplete(parts, label, schema)
-                events.append(Event(record, kind, key, None, label, time, dated, source))
-            except BadEvent as fault:
-                rejections.append(Rejection(record, fault.reason, str(fault)))
-        return events, rejections
+        events = sorted((event for events, _ in built for event in events), key=place)
+        return EventColumns(events), sorted((bad for _, own in built for bad in own), key=place)
+
+    def _build(self, records: list[Record]) -> tuple[EventColumns, list[Rejection]]:
+        name, schema, doubts = self._input(records[0])
+        for record in records:
+            if not doubts.watch(record):
+                break
+        return _Columns(records, name, schema, self._admission).events()
 
     def body(self, record: Record) -> Body:
         """Deserialized and out of its envelope; empty for a tombstone. Raises BadEvent."""
@@ -164,6 +114,179 @@ class EventBuilder:
     def _warn(self, prefix: str, message: str) -> None:
         if len(self.warnings) < MAX_WARNINGS and prefix + message not in self.warnings:
             self.warnings.append(prefix + message)
+
+
+class _Columns:
+    """One input's records on their way to events, a column at a time.
+
+    Most values need no work, so each step finds those that do, and touches only them. A record
+    keeps its first fault.
+    """
+
+    def __init__(
+        self, records: list[Record], name: str, schema: Schema, admission: Admission
+    ) -> None:
+        self._records, self._name, self._schema, self._admission = records, name, schema, admission
+        self._faults: dict[int, BadEvent] = {}
+        self._flat, self._sources = [False] * len(records), [name] * len(records)
+        self._unchanged: list[tuple[str, ...]] = [()] * len(records)
+        self._tombstones = [False] * len(records)
+        self._parts = self._parse()
+
+    def events(self) -> tuple[EventColumns, list[Rejection]]:
+        parts, ids, labels = self._parts, self._ids(), self._labels()
+        times, dated = self._times()
+        retracts = [each.retract for each in parts]
+        features, widths = self._features(ids, labels, retracts)
+        numbers: dict[tuple[Any, ...], int] = defaultdict(count().__next__)
+        alike = zip(
+            *(labels, self._sources, dated, [each.explain for each in parts], self._flat, widths),
+            *(self._unchanged, [key is None for key in ids], retracts, self._tombstones),
+            strict=True,
+        )
+        sort_numbers = np.fromiter(map(numbers.__getitem__, alike), np.int64, len(parts))
+        sorts = [_sort(*values) for values in numbers]
+        for number, sort in enumerate(sorts):
+            is_alone = sort.kind in (Kind.LABEL, Kind.WITHDRAWAL)
+            if is_alone and (sort.lacks_id or (sort.kind is Kind.LABEL and sort.label is None)):
+                for place in np.flatnonzero(sort_numbers == number).tolist():
+                    self._faults.setdefault(
+                        place, _incomplete(parts[place], sort.label, self._schema)
+                    )
+        events = EventColumns.assembled(self._records, ids, features, times, sorts, sort_numbers)
+        if not self._faults:
+            return events, []
+        faults = sorted(self._faults.items())
+        good = np.delete(np.arange(len(events)), [place for place, _ in faults])
+        rejections = [Rejection(self._records[n], fault.reason, str(fault)) for n, fault in faults]
+        return events.subset(good), rejections
+
+    def _parse(self) -> Sequence[Parts]:
+        records, schema = self._records, self._schema
+        values = [record.value for record in records if record.body is None]
+        if (
+            schema.usual
+            and len(values) == len(records)
+            and max(map(len, values)) <= schema.max_bytes
+        ):
+            with suppress(ValueError, RecursionError):
+                return list(map(parse_usual, values))
+        parts: list[Parts] = [_UNREADABLE] * len(records)
+        self._mend(parts, range(len(records)), self._parts_of)
+        return parts
+
+    def _parts_of(self, place: int) -> Parts:
+        record, schema = self._records[place], self._schema
+        if schema.usual and record.body is None and len(record.value) <= schema.max_bytes:
+            try:
+                return parse_usual(record.value)
+            except (ValueError, RecursionError):
+                pass
+        if (parts := schema.parts(record)) is None:
+            self._tombstones[place] = True
+            return _TOMBSTONE
+        self._flat[place] = parts.flat
+        if parts.source is not None and (parts.label is not None or parts.retract):
+            self._sources[place] = schema.source(parts.source) or self._name
+        return parts
+
+    def _ids(self) -> list[Any]:
+        ids, schema, parts = [each.id for each in self._parts], self._schema, self._parts
+        if (types := {*map(type, ids)}) != {str} and (int in types or schema.keys.id_from_key):
+            odd = [
+                n for n, key in enumerate(ids) if type(key) is not str and type(parts[n]) is Parts
+            ]
+            self._mend(ids, odd, lambda place: schema.id(ids[place], self._records[place]))
+        return ids
+
+    def _labels(self) -> list[str | None]:
+        given, known = [each.label for each in self._parts], self._schema.known_labels
+        labels = [known.get(label) if type(label) is str else None for label in given]
+        if labels.count(None) > given.count(None):
+            new = [n for n, label in enumerate(labels) if label is None and given[n] is not None]
+            self._mend(labels, new, lambda place: self._schema.label(given[place]))
+        return labels
+
+    def _times(self) -> tuple[list[float | None], list[bool]]:
+        """Returns each record's time, and whether that is its own."""
+        timestamps = [record.timestamp for record in self._records]
+        given = [each.time for each in self._parts]
+        if given.count(None) == len(given):
+            return timestamps, [False] * len(given)
+        own: list[float | None] = [None] * len(given)
+        places = [place for place, time in enumerate(given) if time is not None]
+        self._mend(own, places, lambda place: self._schema.time(given[place], timestamps[place]))
+        times = [timestamps[place] if time is None else time for place, time in enumerate(own)]
+        return times, [time is not None for time in own]
+
+    def _features(
+        self, ids: list[Any], labels: list[str | None], retracts: list[bool | None]
+    ) -> tuple[list[bytes], list[int]]:
+        """Returns each record's packed features, which are empty for a label, and their count."""
+        admission, parts = self._admission, self._parts
+        given: list[Any] = [each.features for each in parts]
+        if self._schema.only_labels or any(retracts):
+            is_label = self._schema.only_labels
+            given = [None if is_label or retracts[n] else own for n, own in enumerate(given)]
+        widths = _widths(given)
+        if max(widths) > admission.safe_width:
+            wide = [place for place, width in enumerate(widths) if width > admission.safe_width]
+            self._mend([None] * len(given), wide, lambda n: admission.check_width(given[n]))
+        if admit := admission.admit:
+            places = [place for place, width in enumerate(widths) if width > 0]
+            self._mend(given, places, lambda place: admit(given[place]))
+            widths = _widths(given)
+        try:
+            packed = [b"" if own is None else _encode(own) for own in given]
+        except OverflowError:
+            packed = [b"" if own is None else pack(own) for own in given]
+        joined = b"".join(packed)
+        if UNCHANGED.encode() in joined:
+            for place in (n for n, own in enumerate(given) if own and UNCHANGED in own.values()):
+                self._unchanged[place], given[place] = _split_unchanged(given[place])
+                packed[place], widths[place] = pack(given[place]), len(given[place])
+        if _NULL in joined:
+            for place in [
+                n for n, own in enumerate(packed) if _NULL in own and _all_null(given[n])
+            ]:
+                widths[place] = 0
+        for place in [n for n, width in enumerate(widths) if not width] if 0 in widths else ():
+            is_event = _is_event(parts[place], ids[place], self._flat[place], given[place])
+            if labels[place] is not None and not is_event:
+                packed[place], widths[place] = b"", _NO_FEATURES
+        return packed, widths
+
+    def _mend(self, column: list[Any], places: Iterable[int], value: Callable[[int], Any]) -> None:
+        faults = self._faults
+        for place in places:
+            try:
+                column[place] = value(place)
+            except BadEvent as fault:
+                faults.setdefault(place, fault.with_traceback(None))
+
+
+def _sort(
+    label: str | None,
+    source: str,
+    dated: bool,
+    explain: bool | None,
+    flat: bool,
+    width: int,
+    unchanged: tuple[str, ...],
+    lacks_id: bool,
+    retract: bool | None,
+    is_tombstone: bool,
+) -> Sort:
+    if width == _NO_FEATURES:
+        kind = Kind.TOMBSTONE if is_tombstone else Kind.WITHDRAWAL if retract else Kind.LABEL
+        label, source = None if retract else label, "" if is_tombstone else source
+        return Sort(kind, label, source, dated, lacks_id=lacks_id)
+    kind, source = (Kind.UNLABELLED, "") if label is None else (Kind.LABELLED, source)
+    return Sort(kind, label, source, dated, width, explain is True, unchanged, flat, True, lacks_id)
+
+
+def _widths(features: list[Flat | None]) -> list[int]:
+    return [_NO_FEATURES if own is None else len(own) for own in features]
 
 
 def _split_unchanged(features: Flat) -> tuple[tuple[str, ...], Flat]:

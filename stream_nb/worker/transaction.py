@@ -16,8 +16,9 @@ from stream_nb.engine import moving
 from stream_nb.engine.engine import Engine, Result
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.routing import owners_of
+from stream_nb.engine.spans import Spans
 from stream_nb.engine.store import records as stored
-from stream_nb.engine.store.records import Table, encoded_ids
+from stream_nb.engine.store.records import Table
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event, Kind
@@ -45,7 +46,7 @@ def read_batch(builder: EventBuilder, records: list[Record]) -> Batch:
         oversized = [Rejection(bad, "too_large", detail) for bad in records if _key_too_large(bad)]
         usable = [record for record in records if not _key_too_large(record)]
     events, rejections = builder.build(usable)
-    return Batch(records, EventColumns(events), oversized + rejections)
+    return Batch(records, events, oversized + rejections)
 
 
 def within_memory(engine: Engine, batches: Batches) -> Iterator[Batches]:
@@ -154,10 +155,10 @@ class Transaction:
         """An event without an id stays with the writer."""
         if not self._state.owners or (self._state.owners, writer) == (1, 0):
             return {writer: events}
-        ids = encoded_ids(events.ids)
+        ids = Spans.of_joined(*events.encoded_ids)
         owners = np.where(ids.sizes > 0, owners_of(ids, self._state.owners), writer)
         return {
-            owner: events.take(np.flatnonzero(owners == owner))
+            owner: events.subset(np.flatnonzero(owners == owner))
             for owner in np.unique(owners).tolist()
         }
 

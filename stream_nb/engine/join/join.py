@@ -19,7 +19,6 @@ from stream_nb.engine.store.records import (
     NONE,
     WAITING,
     Table,
-    encoded_ids,
 )
 from stream_nb.engine.store.store import WAITING_LOG
 from stream_nb.errors import BadEvent
@@ -54,7 +53,7 @@ class Join:
         cursor["timer_credit"] = state.bookmarks.timer_credit
 
     def take(self, events: EventColumns, limits: clock.Limits) -> Plan:
-        store, ids = self._store, encoded_ids(events.ids)
+        store, ids = self._store, Spans.of_joined(*events.encoded_ids)
         has_features = self._has_features(events)
         times = np.where(has_features, events.times, np.nan)
         readings = self._read_clock(times, events.timestamps, limits)
@@ -101,7 +100,7 @@ class Join:
         awaits = [sort.kind is Kind.UNLABELLED and sort.width > 0 for sort in sorts]
         flat = [sort.flat and sort.label is not None and not sort.lacks_id for sort in sorts]
         if any(awaits) or (any(flat) and shape.names):
-            features = Spans.sized(np.frombuffer(b"".join(events.features), np.uint8), events.sizes)
+            features = Spans.of_joined(b"".join(events.features), events.sizes)
             marks = events.by_sort(awaits, bool), events.by_sort(flat, bool)
             has_features[shape.labels_among(events, features, *marks)] = False
         return has_features

@@ -17,6 +17,7 @@ import numpy as np
 
 from stream_nb.compiled import Array, kernel
 from stream_nb.engine.spans import Spans, chained, interleaved, named, numbered
+from stream_nb.events.columns import NUMBERED, encode_ids
 from stream_nb.events.event import Id
 from stream_nb.storage.encoding import require
 
@@ -93,7 +94,6 @@ _BLANK = np.zeros(1, EVENT)
 _BLANK[["outcome", "label", "learned", "features", "served", "older", "locator"]] = NONE
 _SIZE_BYTES = 4
 FILLER = _SIZE_BYTES.to_bytes(_SIZE_BYTES, "little")  # stands in for a record that is gone
-_NUMBERED = b"\xff"  # begins an id that a backtest made up, as no UTF-8 text does
 
 
 @dataclass
@@ -120,7 +120,7 @@ class Table:
 
     def id_of(self, row: int) -> Id:
         text = self.ids.data[self.ids.starts[row] : self.ids.ends[row]].tobytes()
-        return int(text[1:]) if text.startswith(_NUMBERED) else text.decode(errors="replace")
+        return int(text[1:]) if text.startswith(NUMBERED) else text.decode(errors="replace")
 
     def features_of(self, row: int) -> bytes | None:
         number = int(self.rows["features"][row])
@@ -144,16 +144,7 @@ class Table:
 
 def encoded_ids(ids: Sequence[Id | None]) -> Spans:
     """An event without an id gets an empty span."""
-    return Spans.of(
-        [
-            key.encode()
-            if isinstance(key, str)
-            else b""
-            if key is None
-            else _NUMBERED + b"%d" % key
-            for key in ids
-        ]
-    )
+    return Spans.of_joined(*encode_ids(ids))
 
 
 def pack(table: Table, chosen: Array, rows: Array) -> Spans:
