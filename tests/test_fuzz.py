@@ -15,4 +15,4 @@ def test_any_input_gives_a_result_or_a_refusal():
         check=False,
     )
     assert done.returncode == 0, done.stderr
-    assert len(json.loads(done.stdout)) == 7, "each reader must both accept and refuse something"
+    assert len(json.loads(done.stdout)) == 9, "each reader must both accept and refuse something"

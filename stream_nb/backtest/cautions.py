@@ -55,7 +55,7 @@ class Cautions:
         answers = result.answer.answers
         self._mistakes.add(result.outcomes, answers, result.answer.unanswered)
         self._answers |= bool(answers.any())
-        self._label_refused |= any(it.reason == "bad_label" for it in result.plan.rejections)
+        self._label_refused |= any(bad.reason == "bad_label" for bad in result.plan.rejections)
         for cause, detail in result.plan.misses:
             self._misses.setdefault(cause, detail)
         if refuted := result.plan.refuted:

@@ -11,6 +11,7 @@ from stream_nb.engine.engine import Engine
 from stream_nb.engine.join import layout
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.store.records import EARLY, Table, encoded_ids
+from stream_nb.engine.store.retention import KEPT, has_expired
 from stream_nb.model.input.features import spelled, unpack
 from stream_nb.storage.encoding import Moment, Natural
 
@@ -77,6 +78,7 @@ def _undo(engine: Engine, partition: int, order: Undo, report: Report) -> Iterat
     for table in state.store.tables():
         history = table.history
         reached = _from_source(table, order.source) & ~history["undone"]
+        reached[_expired(engine, partition, table.rows)] = False
         reached[reached] = _within(history["time"][reached], order)
         (rows,) = np.nonzero(reached.any(axis=1))
         if not len(rows):
@@ -116,6 +118,14 @@ def _erase(engine: Engine, partition: int, order: Erase, report: Report) -> Iter
         counts = Counter(table.names[source] for source in sources)
         state.bookmarks.count_labels({source: -count for source, count in counts.items()})
         yield engine.joiner(partition).order(table, rows, layout.ERASE)
+
+
+def _expired(engine: Engine, partition: int, rows: Array) -> Array:
+    """Such rows only await a sweep, and to write them would bring them back."""
+    age = engine.partitions[partition].elapsed - rows["seen"]
+    labels_since = engine.models.numbering.tick - rows["tick"]
+    expired: Array = has_expired(rows["level"] == KEPT, age, labels_since, engine.retention)
+    return expired
 
 
 def _from_source(table: Table, source: str) -> Array:

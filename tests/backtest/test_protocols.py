@@ -99,7 +99,7 @@ def test_a_long_gap_in_the_log_is_no_long_delay(backtest, messages):
         event["time"] += 500 * 86400
     summary, _ = backtest(events, "--label-delay", "10m")
     assert summary["label_delay"] <= 600
-    assert not summary["warnings"]
+    assert ["too few to move it" in warning for warning in summary["warnings"]] == [True]
 
 
 def test_a_duration_needs_times(cli, write_log, messages):
@@ -141,10 +141,12 @@ def test_labels_later_than_the_window_count_but_are_warned_of(backtest, messages
     assert "50 labels came later than labels.window (5m)" in summary["warnings"][0]
 
 
-def test_labels_lost_to_the_memory_cap_are_warned_of(backtest, messages):
-    summary, _ = backtest(messages(50), "--label-delay", "20", "--set", "labels.max_bytes=2000")
+def test_labels_lost_to_the_disk_cap_are_warned_of(backtest, messages):
+    summary, _ = backtest(
+        messages(50), "--label-delay", "20", "--set", "labels.max_disk_bytes=4000"
+    )
     assert f"{50 - summary['scored']} labels met no event" in summary["warnings"][-1]
-    assert "raise labels.max_bytes" in summary["warnings"][0]
+    assert "raise labels.max_disk_bytes" in summary["warnings"][0]
 
 
 @pytest.mark.parametrize("flags", ["", "--label-delay 1", "--label-delay 99"])

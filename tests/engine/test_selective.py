@@ -122,7 +122,7 @@ def test_labels_that_nobody_asked_for_teach_the_counts_and_leave_the_estimates()
         )
         samples = Samples()
         samples.add(stream.results[-1].outcomes)
-        return samples[ACCURACY], calibration(stream), stream.model.learned
+        return samples[ACCURACY], calibration(stream).updates, stream.model.learned
 
     asked, volunteered = run(False), run(True)
     assert volunteered[:2] == asked[:2]
@@ -133,8 +133,11 @@ def test_a_label_is_weighed_as_its_prediction_was_served():
     stream = taught(decision=THRESHOLDS, audit={"share": 0.5, "always": ["review"]})
     texts = ["win", "song"] * 10
     served = stream.send(*({"id": n, "features": {"text": it}} for n, it in enumerate(texts)))
-    ledgers, stream.engine = stream.engine.ledgers, Engine(taught(audit={"share": 0.01}).model)
-    stream.engine.ledgers = ledgers
+    partitions, stream.engine = (
+        stream.engine.partitions,
+        Engine(taught(audit={"share": 0.01}).model),
+    )
+    stream.engine.partitions = partitions
     stream.send(*({"id": n, "label": "ham"} for n in range(20)))
     outcomes = stream.results[-1].outcomes
     weights = [1 if it["decision"] == "review" else 2 * it.get("audit", 0) for it in served]
@@ -214,7 +217,7 @@ def test_batching_changes_no_confirmation_in_any_model():
         stream.engine = first_engine(Model(validate_settings(sections)))
         served = stream.send(*events, batch=batch)
         models = stream.engine.models
-        judged = [stream.engine.windows[0][key].held() for key in models]
+        judged = [stream.engine.partitions[0].windows[key].held() for key in models]
         truths = [[it.classes[n] if n >= 0 else None for n in it.rows["truth"]] for it in judged]
         calibrations = [it.calibration.export(it.classes.keys) for it in models.values()]
         return served, truths, calibrations, stream.tally.confusion

@@ -9,7 +9,6 @@ import tracemalloc
 import pytest
 
 from stream_nb.engine import sizing
-from stream_nb.engine.ledger import store
 from stream_nb.records import Record
 from stream_nb.settings.loading import validate_settings
 from tests.support.data import ROOT
@@ -116,23 +115,3 @@ def test_the_manifests_memory_limit_covers_its_settings():
         r"limits: {memory: (\d+)Gi}", (folder / "deployment.yaml").read_text()
     )
     assert 0.5 < sizing.reachable_bytes(settings) / (int(gibibytes) * 2**30) < 1
-
-
-def test_events_that_were_compressed_while_they_waited_join_alike(monkeypatch):
-    waiting = [
-        {"id": f"w{n}", "features": {"text": f"win {n % 7}" * (n % 600)}} for n in range(900)
-    ]
-    labels = [{"id": f"w{n * 37 % 900}", "label": f"c{n % 3}"} for n in range(600)]
-
-    def replayed():
-        stream = Stream().learn({"text": "win"}, "c0").learn({"text": "lose"}, "c1")
-        stream.send(*waiting, batch=50)
-        stream.send(*labels, batch=50)
-        return stream
-
-    plain = replayed()
-    monkeypatch.setattr(store, "_FRESH_BYTES", 10_000)
-    compressed = replayed()
-    assert list(compressed.engine.ledger(0)) == list(plain.engine.ledger(0))
-    assert counts(compressed.model) == counts(plain.model)
-    assert compressed.engine.ledger(0).events._places.any()

@@ -15,7 +15,7 @@ def teach(model, events):
     steps, updates = model.steps(), []
     for event in events:
         features, column = pack(event["features"]), model.classes.add(event["label"])
-        stamp, serial = steps.learn(features, column, event.get("time", 0), len(steps), True)
+        stamp, serial = steps.learn(features, column, event.get("time", 0), calibrates=True)
         updates.append((features, event["label"], stamp, serial))
     model.apply(steps)
     return updates

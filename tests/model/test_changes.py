@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from stream_nb.errors import BadEvent, InputError
-from stream_nb.model.input.features import pack
 from stream_nb.model.store import fingerprint, saved
 from stream_nb.settings.loading import validate_settings
 from tests.model.counts import counts
 from tests.model.families import FEATURES, synthetic
 from tests.model.teaching import answers, labelled, new_model, reloaded, taught, teach, unlearn
+from tests.support.engine import Stream
 
 EVENTS = synthetic(120)
 DECLARED = {"colour": {"type": "category"}, "flag": {"type": "boolean"}}
@@ -115,16 +115,13 @@ def test_a_fixed_class_prior_is_merged_too():
 
 
 def test_a_prediction_from_before_a_merge_is_judged_in_todays_classes():
-    model, features = taught(EVENTS), pack({"amount": 3.5})
-    scores = model.score([features], [0])
-    served = dict(zip(model.classes.names, scores.verdicts.probabilities[0], strict=True))
-    merged = reloaded(model, model={"merge_classes": {"c": "b"}})
-    steps, column = merged.steps(), merged.classes.add("b")
-    steps.recalled = [scores.rows.pool[: scores.rows.starts[1]].tobytes()]
-    steps.learn(features, column, 0, judged=-2)
-    assert merged.apply(steps).verdicts.judged[0, column] == pytest.approx(
-        served["b"] + served["c"]
-    )
+    before = Stream(taught(EVENTS))
+    served = before.send({"id": "x", "amount": 3.5})[0]["probabilities"]
+    merged = Stream(reloaded(before.model, model={"merge_classes": {"c": "b"}}))
+    merged.engine.partitions = before.engine.partitions
+    merged.send({"id": "x", "label": "b"})
+    (judged,) = merged.results[-1].outcomes.rows["truth_probability"]
+    assert judged == pytest.approx(served["b"] + served["c"])
 
 
 @pytest.mark.parametrize(

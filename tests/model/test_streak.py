@@ -22,7 +22,7 @@ def test_the_streak_is_the_fading_sum_of_recent_surprises():
     model = taught(runs(0.5, 50))
     before = model.calibration.biases[:, STREAK].copy()
     steps = model.steps()
-    steps.learn(pack({"noise": True}), 0, 0, 0, scored=True)
+    steps.learn(pack({"noise": True}), 0, 0, calibrates=True)
     served = model.apply(steps).verdicts.probabilities[0]
     assert model.calibration.biases[:, STREAK] == pytest.approx(0.95 * before + [1, 0] - served)
 

@@ -141,10 +141,12 @@ def test_labels_without_an_event_are_counted(save, split, whole, backtest):
     assert "3 labels met no event" in "".join(summary.warnings)
 
 
-@pytest.mark.parametrize("flags", [["--shuffle"], ["--holdout=25%"], ["--label-delay=10"]])
-def test_the_protocols_score_two_files_as_one(save, split, whole, flags):
+@pytest.mark.parametrize(
+    "flag", ["--shuffle", "--holdout=25%", "--holdout=20", "--holdout=21", "--label-delay=10"]
+)
+def test_the_protocols_score_two_files_as_one(save, split, whole, flag):
     paths = save("reviews.csv", split[1]), save("tickets.csv", split[0])
-    assert figures(*paths, *flags) == pytest.approx(figures(whole, *flags))
+    assert figures(*paths, flag) == pytest.approx(figures(whole, flag))
 
 
 def test_files_of_one_name_and_folders_of_many(save, split, whole, backtest, tmp_path):

@@ -10,15 +10,17 @@ import sys
 from collections import Counter
 
 import msgspec
+import numpy as np
 import zstandard
 
-from stream_nb.changelog import journal
+from stream_nb.changelog import commits as stored_commits
 from stream_nb.changelog.progress import Progress
+from stream_nb.engine.store.records import split, unpack
 from stream_nb.errors import InputError
 from stream_nb.model.input.features import pack
 from stream_nb.model.store import saved
 from stream_nb.storage import encoding
-from tests.support.engine import Stream
+from tests.support.engine import Stream, remembered_ids
 from tests.support.events import as_they_arrive
 
 FEATURES = {
@@ -137,9 +139,7 @@ def _stored(rng, kind, value):
 
 def _use(stream, rng):
     """Whatever was accepted must go on to give sound answers, and be saved again."""
-    labels = [
-        {"id": event_id, "label": "spam"} for event_id in [it.id for it in stream.engine.ledger(0)]
-    ]
+    labels = [{"id": event_id, "label": "spam"} for event_id in remembered_ids(stream.store)]
     events = [it | {"time": 30} for it in as_they_arrive(6, rng.randrange(99))]
     _check(stream.send(*labels, *events, *(_event(rng) for _ in range(4))))
     for table in stream.model.keyed.values():
@@ -172,7 +172,7 @@ def packed_features(rng):
         {"other": _text(rng).encode(errors="replace").decode(), "amount": 1.5, "text": "a b"}
     )
     steps = stream.model.steps()
-    steps.learn(_garbled(rng, packed), 0, 20, scored=True)
+    steps.learn(_garbled(rng, packed), 0, 20, calibrates=True)
     stream.model.apply(steps)
     _use(stream, rng)
 
@@ -184,20 +184,32 @@ def model_files(rng):
 
 def commits(rng):
     source = _stream(rng)
-    commit = journal.commit_of(source.engine.ledger(0), Progress(), source.results[0])
-    commit = encoding.decode(encoding.COMMIT, _stored(rng, encoding.COMMIT, commit), journal.Commit)
+    commit = stored_commits.commit_of(Progress(), source.results[0], 1000)
+    commit = encoding.decode(encoding.COMMIT, _stored(rng, encoding.COMMIT, commit), type(commit))
     stream = Stream(**source.model.settings.model_dump(include={"model", "features"}))
-    journal.teach(stream.engine.models, 0, [commit])
-    journal.restore(stream.engine.ledger(0), stream.engine.windows[0], commit, stream.engine.models)
+    stored_commits.teach(stream.engine.models, 0, [commit])
+    windows = stream.engine.partition(0).windows
+    stored_commits.change_windows(windows, commit.windows, stream.engine.models)
     for calibration in commit.calibrations.values():
         stream.model.fit()
         stream.model.calibration.adopt(calibration, stream.model.classes.keys)
     _use(stream, rng)
 
 
+def remembered_events(rng):
+    stream = _stream(rng)
+    log = rng.choice([log for log in stream.store.logs if log.extent.end > log.extent.first])
+    stored = log.read(np.arange(log.extent.first, log.extent.end)).apart()
+    table = unpack(split(_garbled(rng, rng.choice(stored))))
+    table.rows["written"] = 1
+    stream = Stream(**stream.model.settings.model_dump(include={"model", "features"}))
+    stream.store.write(table)
+    _use(stream, rng)
+
+
 def main(rounds=150, seed=0):
     tally = Counter()
-    for target in (records, packed_features, model_files, commits):
+    for target in (records, packed_features, model_files, commits, remembered_events):
         for number in range(seed, seed + rounds):
             try:
                 target(random.Random(number))

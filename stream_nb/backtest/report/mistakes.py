@@ -58,7 +58,7 @@ class Mistakes:
         found = found[np.argsort(-rows["confidence"][found], kind="stable")[:MOST]]
         self.worst += (self._mistake(result, outcome) for outcome in found.tolist())
         self._revise(result.answer.revisions.after)
-        self.worst = sorted(self.worst, key=lambda it: -it.confidence)[:MOST]
+        self.worst = sorted(self.worst, key=lambda mistake: -mistake.confidence)[:MOST]
         while self._held_bytes > _HELD_BYTES and len(self._held) > 1:
             self._held_bytes -= self._held.popleft().size
 
@@ -67,10 +67,13 @@ class Mistakes:
         truths = dict(revised.rows[["number", "truth"]].tolist())
         names = [*revised.classes, None]
         standing = (
-            (it, names[truths[it.number]] if it.number in truths else it.truth) for it in self.worst
+            (mistake, names[truths[mistake.number]] if mistake.number in truths else mistake.truth)
+            for mistake in self.worst
         )
         self.worst = [
-            it._replace(truth=truth) for it, truth in standing if truth not in (None, it.predicted)
+            mistake._replace(truth=truth)
+            for mistake, truth in standing
+            if truth not in (None, mistake.predicted)
         ]
 
     def _hold(self, predictions: Predictions) -> None:
@@ -81,7 +84,7 @@ class Mistakes:
                 places.setdefault(event_id, index)
         if places:
             # About a token for every three bytes, each with a score for every class.
-            size = sum(len(it.features or b"") + 100 for it in events) + 2000
+            size = sum(len(event.features or b"") + 100 for event in events) + 2000
             size *= 16 + 3 * len(predictions.classes)
             self._held.append(_Held(predictions, places, size))
             self._held_bytes += size
@@ -118,7 +121,7 @@ class Mistakes:
         """The prediction that was judged. An id may have had several, so the numbers must agree."""
         event, row = result.answer.judged[outcome], result.outcomes.rows[outcome]
         own = result.predictions
-        candidates = [(own, index) for index, it in enumerate(own.events) if it is event]
+        candidates = [(own, index) for index, other in enumerate(own.events) if other is event]
         candidates += (
             (held.predictions, held.places[event.id])
             for held in reversed(self._held)

@@ -33,6 +33,7 @@ CLOCK = np.dtype(
         ("last", "<f8"),  # stands in for a missing time
         ("elapsed", "<f8"),  # never goes back, so it measures ages
         ("stride", "<f8"),  # about the widest of the recent gaps
+        ("lag", "<f8"),  # about the furthest that a recent time lay behind
         ("wild", "<f8"),  # the previous time, if it lay too far back; or else NaN
         ("believed", "<i8"),
         # The latest jump: from where, to where, and how many events have agreed with it since.
@@ -57,6 +58,7 @@ READING = np.dtype(
         ("last", "f8"),
         ("elapsed", "f8"),
         ("doubt", "i8"),  # its number, if its time was doubted; or else 0
+        ("doubts", "i8"),  # how many there have been, while a run is under way; or else 0
         ("jump", "f8"),  # how far the clock jumped, just before it
         # The doubts that the jump has cleared or, without a jump, that the record has refuted:
         ("after_doubt", "i8"),
@@ -169,8 +171,9 @@ def _read(state: Array, times: Array, timestamps: Array, limits: Limits, reading
                 reading.time = clock.time
             elif side == _ON_TIME or not _is_wild(clock, time, limits.max_jump):
                 reading.time = time
-                _believe(clock, time, side == _ON_TIME, reference, limits.tolerance)
+                _believe(clock, time, side == _ON_TIME, reference, limits)
         reading.clock, reading.last, reading.elapsed = clock.time, clock.last, clock.elapsed
+        reading.doubts = clock.doubts if clock.votes else 0
 
 
 @part
@@ -225,10 +228,26 @@ def _is_elected(clock: Row, time: float, is_reached: bool, limits: Limits) -> bo
     if time > clock.time and is_reached:
         return True
     rests_on = clock.believed if time > clock.time else clock.support
-    is_long = clock.earliest - clock.time > limits.window / 2
-    has_lasted = clock.lasted >= (limits.window if is_long else limits.tolerance)
-    quorum = min(_MAJORITY * rests_on, _SLOW_QUORUM if has_lasted else QUORUM)
-    return bool(clock.votes >= quorum)
+    quorum = _quorum_ahead(clock, limits) if time > clock.time else _quorum_back(clock, limits)
+    return bool(clock.votes >= min(_MAJORITY * rests_on, quorum))
+
+
+@part
+def _quorum_ahead(clock: Row, limits: Limits) -> int:
+    gap, pause = clock.earliest - clock.time, clock.reached - clock.left
+    if gap > limits.window / 2:
+        if clock.lasted < limits.window:
+            return QUORUM
+        is_sparse = gap <= _STRIDES * clock.run_stride
+        return LEAST_QUORUM if is_sparse else _SLOW_QUORUM
+    # A stream that rested last night may rest again.
+    is_habit = pause <= limits.window / 2 and clock.time - clock.reached <= _STRIDES * pause
+    return LEAST_QUORUM if is_habit or clock.lasted >= limits.tolerance else QUORUM
+
+
+@part
+def _quorum_back(clock: Row, limits: Limits) -> int:
+    return _SLOW_QUORUM if clock.lasted >= limits.tolerance else QUORUM
 
 
 @part
@@ -264,14 +283,22 @@ def _is_wild(clock: Row, time: float, max_jump: float) -> bool:
 
 
 @part
-def _believe(clock: Row, time: float, is_on_time: bool, reference: float, tolerance: float) -> None:
+def _believe(clock: Row, time: float, is_on_time: bool, reference: float, limits: Limits) -> None:
     gap = time - clock.time
     if gap > 0:
         if clock.time:
-            # A wrong time among the first must not age the events around it.
-            clock.elapsed += gap if clock.believed >= _TRUSTED else min(gap, tolerance)
+            clock.elapsed += _ageing(clock, gap, limits)
             clock.stride = max(gap, _STRIDE_KEPT * clock.stride)
         clock.time = time
+    clock.lag = max(-gap, _STRIDE_KEPT * clock.lag)
     clock.believed += 1 if clock.believed or not reference else _TRUSTED
     clock.support += is_on_time
     clock.last, clock.wild = time, math.nan
+
+
+@part
+def _ageing(clock: Row, gap: float, limits: Limits) -> float:
+    """Neither mere disorder nor a wrong time among the first must age the events around it."""
+    if limits.tolerance < gap <= _STRIDES * clock.lag and clock.lag > limits.window:
+        return 0.0
+    return gap if clock.believed >= _TRUSTED else min(gap, limits.tolerance)

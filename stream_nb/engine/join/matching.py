@@ -11,13 +11,15 @@ from stream_nb.engine.spans import Spans
 from stream_nb.events.event import Event
 from stream_nb.model.input.features import Flat, pack, spelled, unpack
 from stream_nb.model.input.unpacking import read_feature, read_width
-from stream_nb.model.layout import FIELD_VALUE, hash_span
+from stream_nb.model.layout import FIELD_VALUE, STRING, combine, hash_span
 from stream_nb.storage.migrations.version_1 import ALREADY_CONVERTED
 
 Convert = Callable[[list[bytes]], list[bytes]]
 
 _MOST_NAMES = 1024  # a stream with more has no fixed shape
 _FEW_NAMES = 32
+_NUMBER, _WORD, _PROSE = range(3)  # kinds of value
+_SPACE, _PROSE_SPACES = ord(" "), 2
 
 
 class Likeness(Enum):
@@ -37,6 +39,7 @@ class EventShape(msgspec.Struct, array_like=True):
     names: list[str] = []  # that any has had
     constant: dict[str, int] = {}  # that all have had, each with its size in the first
     size: int = 0  # of the first
+    kinds: list[int] = []  # of value that any has had
 
     def labels_among(
         self, events: list[Event], features: Spans, awaits: Array, flat: Array
@@ -63,25 +66,35 @@ class EventShape(msgspec.Struct, array_like=True):
                 if shape is None or len(self.names) > _MOST_NAMES:
                     break
                 self.names, self.constant, self.size = shape.names, shape.constant, shape.size
-                start = end
+                self.kinds, start = shape.kinds, end
         return np.concatenate(found)
 
     def _with(self, event: Event) -> "EventShape":
-        values = _present(unpack(event.features or b"\x80"))
+        features = unpack(event.features or b"\x80")
+        values = _present(features)
+        kinds = sorted({*self.kinds, *(_kind(features[name]) for name in values)})
         if not self.names:
             sizes = {name: len(value) + 1 for name, value in values.items()}
-            return EventShape(list(values), sizes, sum(sizes.values()))
+            return EventShape(list(values), sizes, sum(sizes.values()), kinds)
         constant = {name: size for name, size in self.constant.items() if name in values}
-        return EventShape(list(dict.fromkeys([*self.names, *values])), constant, self.size)
+        return EventShape(list(dict.fromkeys([*self.names, *values])), constant, self.size, kinds)
 
     def _is_label(self, event: Event) -> bool:
-        """It has a field that no event has had, and lacks most of what they all have."""
-        own = _present(unpack(event.features or b"\x80")).keys()
-        if not 0 < len(self.names) <= _MOST_NAMES or own <= set(self.names):
+        """It has a field that no event has had, and lacks most of what they all have.
+
+        Renamed and sparse fields are new too, but they hold prose or numbers as the events do. A
+        single word proves nothing, since that is what a reviewer's name is.
+        """
+        features = unpack(event.features or b"\x80")
+        own = _present(features).keys()
+        new = [_kind(features[name]) for name in own - self.names]
+        if not 0 < len(self.names) <= _MOST_NAMES or not new:
             return False
-        lacking = sum(size for name, size in self.constant.items() if name not in own)
+        lacking = [size for name, size in self.constant.items() if name not in own]
+        if {*new} <= {*self.kinds} - {_WORD} and 2 * len(new) >= len(lacking):
+            return False
         is_fixed = bool(self.constant) or len(self.names) <= _FEW_NAMES
-        return 2 * lacking > self.size or (is_fixed and own.isdisjoint(self.names))
+        return 2 * sum(lacking) > self.size or (is_fixed and own.isdisjoint(self.names))
 
 
 def likeness(known: bytes, given: bytes, convert: Convert) -> Likeness:
@@ -126,6 +139,12 @@ def _present(features: Flat) -> dict[str, str]:
     return {name: spelled(value) for name, value in features.items() if value is not None}
 
 
+def _kind(value: object) -> int:
+    if not isinstance(value, str):
+        return _NUMBER
+    return _PROSE if value.count(" ") >= _PROSE_SPACES else _WORD
+
+
 def _differing(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
     """An empty text is what a shared schema without nulls sends for a field that it leaves out."""
     return [name for name, value in theirs.items() if value and ours.get(name, value) != value]
@@ -133,7 +152,7 @@ def _differing(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
 
 @kernel
 def _shapes(text: Array, starts: Array, ends: Array, scratch: Array, shapes: Array) -> None:
-    """Writes a hash of the names of each event's values, whatever their order."""
+    """Writes a hash of the names and kinds of each event's values, whatever their order."""
     value = scratch[0]
     for number in range(len(starts)):
         width, position = read_width(text, starts[number], ends[number])
@@ -141,4 +160,10 @@ def _shapes(text: Array, starts: Array, ends: Array, scratch: Array, shapes: Arr
         while width > 0 and position >= 0:
             position, width = read_feature(text, position, ends[number], value), width - 1
             if position >= 0 and value.kind >= 0:
-                shapes[number] += hash_span(text, value.name_start, value.name_end)
+                kind, spaces = _WORD if value.kind == STRING else _NUMBER, 0
+                for index in range(value.start, value.end if kind == _WORD else 0):
+                    if (spaces := spaces + (text[index] == _SPACE)) == _PROSE_SPACES:
+                        kind = _PROSE
+                        break
+                name = hash_span(text, value.name_start, value.name_end)
+                shapes[number] += combine(name, np.uint64(kind))

@@ -93,6 +93,7 @@ _TRANSITIONS = np.array(
 # A jump of the clock may make millions of predictions due. So many are judged at once, and then a
 # few more with each record.
 TIMER_BURST, TIMERS_BY_RECORD = 20_000, 2
+_MOST_VERSIONS = 10**10  # events that follow each other under one id
 
 
 @kernel
@@ -202,7 +203,7 @@ def _make(batch: Batch, transition: int, number: int, record: Row, reading: Row)
 def _start(batch: Batch, number: int, record: Row, reading: Row) -> None:
     row = batch.rows[number]
     if row.state == UNKNOWN:
-        row.history, row.version = 0, 0
+        row.history, row.version = 0, _first_version(batch, reading)
     row.state, row.label, row.learned, row.outcome = WAITING, NONE, NONE, NONE
     row.time, row.given, row.dated = reading.time, record.given, record.dated
     row.features, row.width, row.doubt = record.features, record.width, reading.doubt
@@ -210,6 +211,13 @@ def _start(batch: Batch, number: int, record: Row, reading: Row) -> None:
     record.version, record.is_first = row.version, True
     if not record.has_id:
         row.retired, row.version = True, batch.cursor[0].outcomes
+
+
+@part
+def _first_version(batch: Batch, reading: Row) -> int:
+    """An id's retired events may outlive its latest one, so its versions must not start over."""
+    retention = batch.rules.retention
+    return int(reading.elapsed / min(retention.window, retention.keep_seconds)) * _MOST_VERSIONS
 
 
 @part
@@ -253,7 +261,8 @@ def _add_label(batch: Batch, number: int, record: Row, reading: Row, transition:
     new.inline = transition != _RECORD or record.was_inline
     new.inline |= record.features >= 0 and rules.editable
     if row.state == UNKNOWN:
-        row.state, row.history, row.version, row.doubt = EARLY, 0, 0, 0
+        row.state, row.history, row.doubt = EARLY, 0, reading.doubts
+        row.version = _first_version(batch, reading)
         row.label = row.learned = row.outcome = row.features = row.served = NONE
         row.time, row.given, row.dated = new.time, math.nan, False
     records, count = batch.history[number], row.history
@@ -281,6 +290,8 @@ def _follow_standing(batch: Batch, number: int, record: Row, reading: Row, start
             row.state = WITHDRAWN if label < 0 else LABELLED
     elif label >= 0:
         row.state, row.label = LABELLED, label
+        if not (row.doubt or rules.editable) and row.time < row.given <= reading.clock:
+            row.time = row.given  # a jump back had moved it, although it was right
         task = _update(batch, number, LEARN if record.learn else NOTHING, label)
         task.serves = starts and record.served < 0
         # A reported mistake teaches the counts at once, but waits like the rest to be judged.
@@ -437,6 +448,10 @@ def _follow_jump(batch: Batch, reading: Row) -> None:
             rows[number].time, rows[number].doubt = min(rows[number].given, reading.clock), 0
             if rows[number].learned >= 0:
                 _update(batch, number, RELEARN, rows[number].learned)
+            _put(batch, number, reading)
+    for number in range(len(rows) if reading.jump > 0 else 0):
+        if rows[number].state == EARLY and rows[number].doubt > reading.after_doubt:
+            rows[number].doubt = 0  # it came after the pause, so the pause does not age it
             _put(batch, number, reading)
     reading.jump = 0.0  # so that it is not followed again when the loop is resumed
 

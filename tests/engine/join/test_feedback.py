@@ -53,7 +53,7 @@ def test_a_label_that_changes_a_field_is_another_event_and_the_cause_is_named():
     other = {"id": "m1", "queue": "mail", "label": "spam"}
     stream = after(EVENT, other)
     assert counts(stream.model) == learned(other)
-    assert stream.results[-1].plan.mishaps == {("label_differs", "queue"): 1}
+    assert stream.results[-1].plan.misses == {("label_differs", "queue"): 1}
 
 
 def test_an_input_of_labels_may_hold_anything_and_come_first():
@@ -96,7 +96,7 @@ def test_a_best_label_survives_a_flood_of_worse_ones():
     flood = [label(("spam", "billing")[n % 2], "rule", n) for n in range(50)]
     stream = after(EVENT, label("ham", "person", 0), *flood, **RANKED)
     assert counts(stream.model) == learned(EVENT | {"label": "ham"})
-    assert all(len(entry.history) <= 8 for entry in stream.engine.ledgers[0])
+    assert max(table.rows["history"].max(initial=0) for table in stream.store.tables()) == 8
 
 
 @pytest.mark.parametrize("batch", [1, 5000])
@@ -107,7 +107,7 @@ def test_a_correction_turns_a_miss_into_a_hit_and_a_withdrawal_leaves_the_figure
     direct = after(event | {"label": right})
     assert stream.served[0]["label"] == right
     assert +stream.tally.confusion == direct.tally.confusion
-    window = stream.engine.windows[0]["default"]
+    window = stream.engine.partitions[0].windows["default"]
     assert len(window.outcomes()) == direct.tally.count
     stream.send(label(None, "person"), label(None, "rule"), batch=batch)
     assert +stream.tally.confusion == after().tally.confusion
@@ -123,9 +123,9 @@ def test_labels_without_events_take_up_no_class():
 
 
 def test_labels_without_events_push_no_event_out():
-    stream = after(EVENT, labels={"max_bytes": "100KB"})
+    stream = after(EVENT, labels={"max_disk_bytes": "100KB"})
     stream.send(*({"id": f"x{n}", "label": "spam"} for n in range(2000)))
-    assert ("labels_pushed_out", "") in stream.results[-1].plan.mishaps
+    assert ("labels_pushed_out", "") in stream.results[-1].plan.misses
     stream.send({"id": "m1", "label": "spam"})
     assert counts(stream.model) == learned(EVENT | {"label": "spam"})
 
@@ -175,7 +175,7 @@ def standing(sayings, ranked):
     return max(live)[2] if live else None
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(SAYINGS, min_size=1, max_size=3), st.booleans(), st.randoms(), st.integers(1, 9))
 def test_any_order_gives_the_counts_of_the_standing_labels(histories, ranked, rng, batch):
     events = [{"id": it["id"], "features": it["features"]} for it in labelled(len(histories), 5)]

@@ -2,11 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 
+from stream_nb.engine.join import clock
 from stream_nb.records import Record
-from tests.support.engine import Stream
-from tests.support.events import labelled
+from tests.support.engine import Stream, counts
+from tests.support.events import as_they_arrive, labelled
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 NOW = 1_700_000_000
@@ -98,10 +100,75 @@ def test_a_stream_that_resumes_after_a_pause_is_followed():
     later = NOW + 30 * DAY
     resumed = [
         ({"id": f"e{n}", "text": text, "label": name}, later + n)
-        for n, (text, name) in enumerate([("blue pills", "ham"), ("cheap loans", "spam")] * 15)
+        for n, (text, name) in enumerate([("blue pills", "ham"), ("cheap loans", "spam")] * 450)
     ]
     stream = deliver(Stream(model={"half_life": "1d"}), before + resumed)
     fresh = deliver(Stream(model={"half_life": "1d", "calibrate": False}), resumed)
-    query = {"text": "blue pills", "time": later + 30}
+    query = {"text": "blue pills", "time": later + 900}
     assert stream.send(query)[0]["label"] == fresh.send(query)[0]["label"] == "ham"
-    assert stream.engine.ledgers[0].timeline.clock == later + 30
+    assert stream.engine.partition(0).time == later + 900
+
+
+def read(*runs, tolerance=4 * HOUR):
+    times = NOW + np.concatenate(runs, dtype=float)
+    limits = clock.Limits(tolerance, 366 * DAY, 7 * DAY)
+    return clock.read(clock.new_clock(), times, np.full(len(times), np.nan), limits)
+
+
+def jumps(*runs):
+    return np.flatnonzero(read(*runs)["jump"]).tolist()
+
+
+@pytest.mark.parametrize(("before", "quorum"), [(5, 20), (100, 300), (5000, 2000)])
+@pytest.mark.parametrize("ahead", [9 * HOUR, 300 * DAY])
+def test_a_jump_needs_three_times_the_events_that_the_clock_rests_on(before, quorum, ahead):
+    assert jumps(range(before), ahead + np.arange(3000)) == [before + quorum - 1]
+
+
+def test_a_pause_is_soon_believed_only_while_pauses_are_a_habit():
+    day, night = np.arange(3000), DAY
+    assert jumps(day, night + day, 2 * night + day) == [4999, 6019]
+    week = night + np.arange(0, 7 * DAY, 200)
+    assert len(jumps(day, week, week[-1] + 9 * HOUR + np.arange(1000))) == 1
+
+
+@pytest.mark.parametrize("span", [30 * DAY, 365 * DAY])
+def test_disorder_ages_no_event_by_a_window(span):
+    ages = [
+        read(np.random.default_rng(seed).uniform(0, span, 3000), tolerance=0.7 * DAY)["elapsed"]
+        for seed in range(100)
+    ]
+    print("AGES", sum(age[-1] > 7 * DAY for age in ages))
+    assert sum((age[500:] - age[:-500]).max() > 7 * DAY for age in ages) <= 5
+
+
+@pytest.mark.parametrize(
+    "labels", [{}, {"given": "mistakes", "confirm_after": "30s"}], ids=["any", "confirming"]
+)
+@pytest.mark.parametrize("ahead", [9 * HOUR, 300 * DAY])
+def test_batching_changes_no_answer_across_jumps_forward_and_back(ahead, labels):
+    records, events = [], 0
+    for record in as_they_arrive(400):
+        events += "features" in record
+        wrong = 10 <= events < 50 or 250 <= events < 255
+        records.append(record | {"time": NOW + events + ahead * wrong})
+
+    def run(batch):
+        stream = Stream(model={"half_life": "1h"}, labels=labels)
+        served = stream.send(*records, batch=batch)
+        moves = [jump > 0 for result in stream.results for jump, _ in result.plan.jumps]
+        return moves, served, counts(stream.model), stream.tally.confusion
+
+    whole = run(5000)
+    assert whole[0] == [True, False]
+    assert whole == run(3) == run(41)
+
+
+@pytest.mark.parametrize("batch", [17, 5000])
+def test_labels_from_either_side_of_a_jump_back_are_unlearned_exactly(batch):
+    stream = Stream(model={"half_life": "1h"})
+    times = [NOW + n + 9 * HOUR * (10 <= n < 50) for n in range(300)]
+    stream.send(*(e | {"time": t} for e, t in zip(KNOWN, times, strict=False)), batch=batch)
+    stream.send(*({"id": event["id"], "retract": True} for event in KNOWN[:299]), batch=batch)
+    weights = {key: n for key, n in counts(stream.model).items() if key[0] == "weight"}
+    assert weights == pytest.approx({("weight", KNOWN[299]["label"]): 1})

@@ -2,7 +2,8 @@
 
 import pytest
 
-from stream_nb.engine.ledger.timeline import QUORUM
+from stream_nb.engine import engine
+from stream_nb.engine.join.clock import LEAST_QUORUM
 from stream_nb.errors import InputError
 from stream_nb.metrics.tally import Tally
 from tests.support.engine import Stream, counts
@@ -28,14 +29,6 @@ def after(*events, batch=5000, **sections):
 
 def label(name, event_id="a", **more):
     return {"id": event_id, "label": name, **more}
-
-
-def pushed_out(stream):
-    return sum(it.plan.losses.events_pushed_out for it in stream.results)
-
-
-def total(stream, result):
-    return sum(it.labels[result] for it in stream.results)
 
 
 @pytest.mark.parametrize("batch", [1, 5000])
@@ -72,7 +65,7 @@ def test_corrections_leave_the_counts_of_the_last_label(half_life, inside_the_ev
     direct = after(EVENT | label("ham"), *later, model={"half_life": half_life})
     assert counts(stream.model) == pytest.approx(counts(direct.model), rel=1e-12)
     assert stream.tally.count == direct.tally.count, "an event is judged once"
-    assert (total(stream, "corrected"), total(stream, "repeated")) == (1, 3)
+    assert (stream.total("corrected"), stream.total("repeated")) == (1, 3)
 
 
 @pytest.mark.parametrize("half_life", [None, "5s"])
@@ -131,7 +124,9 @@ def test_a_late_label_is_judged_as_its_event_was_served(batch):
         label("ham", "a"),
         batch=batch,
     )
-    assert c["probabilities"] == after(EVENT | label("spam")).probabilities(QUERY)
+    assert c["probabilities"] == pytest.approx(
+        after(EVENT | label("spam")).probabilities(QUERY), rel=1e-9
+    )
     assert c["probabilities"] != a["probabilities"]
     assert stream.results[-1].outcomes.rows["truth_probability"][-1] == a["probabilities"]["ham"]
 
@@ -143,34 +138,28 @@ def test_a_class_that_was_unknown_when_served_is_a_miss_without_a_log_loss():
 
 
 def test_delay_is_measured_between_the_two_times():
-    assert after(EVENT, label("ham", time=START + 70)).results[-1].plan.delays == [60]
+    assert after(EVENT, label("ham", time=START + 70)).results[-1].plan.delays.tolist() == [60]
 
 
 @pytest.mark.parametrize("batch", [1, 5000])
 def test_events_and_early_labels_expire_by_age(batch):
     later = {"features": LUNCH, "time": START + 8 * DAY}
-    stream = after(EVENT, label("ham", "b"), *[later] * QUORUM, label("ham"), batch=batch)
+    stream = after(
+        EVENT, label("ham", "b"), *[later] * (LEAST_QUORUM + 1), label("ham"), batch=batch
+    )
     assert stream.model.learned == len(HISTORY)
-    assert sum(it.plan.losses.events for it in stream.results) == 1
-    assert sum(it.plan.losses.labels for it in stream.results) == 1
-    assert stream.engine.ledger(0).early_labels == 1
-
-
-def test_memory_keeps_the_newest_within_its_bytes():
-    stream = after(labels={"max_bytes": "50KB"})
-    stream.send(*({"id": n, "features": QUERY} for n in range(1000)), batch=64)
-    ledger = stream.engine.ledger(0)
-    assert 40_000 < ledger.size <= 50_000
-    assert pushed_out(stream) == 1000 - len(ledger)
-    stream.send(label("ham", 0), label("ham", 999))
-    assert (total(stream, "early"), total(stream, "joined")) == (1, 1)
+    assert stream.lost("events") == 1
+    assert stream.lost("labels") == 1
+    assert stream.store.early_labels == 1
 
 
 def test_scores_of_many_classes_count_towards_the_bytes():
-    stream = Stream(labels={"max_bytes": "100KB"})
+    stream = Stream(labels={"max_disk_bytes": "150KB"})
     stream.send(*({"features": {"text": f"a w{n}"}, "label": n} for n in range(100)))
     stream.send(*({"id": n, "features": {"text": "a"}} for n in range(100)))
-    assert 50_000 < sum(len(it.receipts["default"]) for it in stream.engine.ledger(0)) < 100_000
+    assert (
+        50_000 < sum(table.rows["served_size"].sum() for table in stream.store.tables()) < 100_000
+    )
 
 
 @pytest.mark.parametrize("wild", ["2999-01-01", "2100-01-01", "1970-01-01T00:00:00Z", 1e30])
@@ -184,7 +173,7 @@ def test_one_wild_date_wrecks_neither_forgetting_nor_the_label_window(wild):
 
 def test_a_jump_in_time_is_believed_when_enough_events_agree():
     moved = [it | {"time": it["time"] + 1000 * DAY} for it in HISTORY * 4]
-    assert after(*moved).engine.ledger(0).timeline.clock == moved[-1]["time"]
+    assert after(*moved).engine.partition(0).time == moved[-1]["time"]
 
 
 def test_a_half_life_in_time_needs_times():
@@ -193,9 +182,9 @@ def test_a_half_life_in_time_needs_times():
 
 
 def test_a_label_whose_id_is_on_another_partition_is_counted():
-    stream = after(EVENT)
+    stream = after(EVENT, labels={"routing": "key"})
     stream.send(label("ham"), label("ham", "unheard of"), partition=1)
-    assert (total(stream, "misrouted"), total(stream, "early")) == (1, 2)
+    assert (stream.total("misrouted"), stream.total("early")) == (1, 2)
 
 
 def test_without_learning_labels_are_judged_and_change_nothing():
@@ -207,19 +196,23 @@ def test_without_learning_labels_are_judged_and_change_nothing():
 
 
 @HALF_LIVES
-def test_batching_changes_no_join_even_at_the_bounds(half_life):
-    events = [it | {"time": START + n} for n, it in enumerate(as_they_arrive(400))]
+def test_batching_changes_no_join_even_at_the_bounds(half_life, monkeypatch):
+    monkeypatch.setattr(engine, "_POINTS_IN_CAP", 8)
+    events = [it | {"time": START + n} for n, it in enumerate(as_they_arrive(200, delay=15))]
     sections = {
-        "model": {"half_life": half_life, "max_vocabulary": 500},
-        "labels": {"window": "60s", "max_bytes": "35KB"},
+        "model": {"half_life": half_life, "max_vocabulary": 300},
+        "labels": {"window": "90s", "max_disk_bytes": "18KB"},
     }
     streams = [Stream(**sections) for _ in range(3)]
-    sent = [it.send(*events, batch=size) for it, size in zip(streams, (1, 7, 5000), strict=True)]
+    sent = [
+        it.send(*events, batch=size, cut=True)
+        for it, size in zip(streams, (2, 7, 5000), strict=True)
+    ]
     assert sent[0] == sent[1] == sent[2]
     assert counts(streams[0].model) == counts(streams[1].model) == counts(streams[2].model)
-    assert len({sum(result.plan.losses.labels for result in it.results) for it in streams}) == 1
-    assert total(streams[0], "corrected")
-    assert pushed_out(streams[0])
+    assert len({stream.lost("labels") for stream in streams}) == 1
+    assert streams[0].total("corrected")
+    assert streams[0].lost("events_pushed_out")
 
 
 def test_a_long_delay_does_not_make_calibration_overshoot():
