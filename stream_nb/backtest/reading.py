@@ -124,7 +124,7 @@ def _declaring(settings: Settings, column: str | None, kind: FeatureType) -> Set
 
 @contextmanager
 def counted(batches: Iterable[list[Event]]) -> Iterator[tuple[int, Iterator[list[Event]]]]:
-    """Counts the events that have features, and gives all again. They wait on disk, so even a pipe will do."""
+    """Counts the events that have features, and gives all again from disk, so a pipe will do."""
     count, encode = 0, msgspec.msgpack.Encoder().encode
     with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
         for events in batches:

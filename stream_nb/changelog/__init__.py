@@ -1,6 +1,6 @@
 """A group's state, which Kafka keeps in five topics.
 
-    STATE               a commit for each batch: its model updates, and how far its partition has come
+    STATE               a commit for each batch: its model updates, and its partition's progress
     STATE-model         snapshots of the models, each naming the commits that it includes; commands
     STATE-waiting       the changelog of each partition's waiting events
     STATE-labelled      the changelog of its labelled events

@@ -231,7 +231,7 @@ class GroupState:
     def record(
         self, number: int, result: Result | None = None, *, checkpoint: bool = False
     ) -> list[Outgoing]:
-        """Returns the partition's next commit, with its store's changes and this batch's updates."""
+        """Returns the partition's next commit, with its store's changes and the model updates."""
         changelog, owned = self.changelogs[number], self.owned[number]
         progress, state, kind = changelog.progress, self.engine.partitions[number], chunks.COMMIT
         assert owned.store
@@ -259,7 +259,7 @@ class GroupState:
         return chunks.cut(topic, owner, chunks.FORWARDS, writer, data)
 
     def take_forwards(self, number: int, max_bytes: int) -> Iterator[Forwards]:
-        """Gives the oldest that wait for this partition. Its next commit says that they were taken."""
+        """Gives the oldest that wait for this partition. Its next commit marks them as taken."""
         for message in self.owned[number].inbox.take(self.progress(number), max_bytes):
             with naming(message.first):
                 forwards = encoding.decode(encoding.FORWARDS, message.data, Forwards)

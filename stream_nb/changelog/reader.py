@@ -135,8 +135,8 @@ class StateReader:
         for number, changelog in state.changelogs.items():
             if (first := firsts[state.topic, number]) > changelog.offset:
                 raise Gap(
-                    f"offsets {changelog.offset} to {first - 1} of {state.topic}[{number}] have been "
-                    "deleted, as by retention. What the group learned there is lost. Its last "
+                    f"offsets {changelog.offset} to {first - 1} of {state.topic}[{number}] have "
+                    "been deleted, as by retention. What the group learned there is lost. Its last "
                     f"snapshot has {state.engine.model.learned:,} labels, and `stream-nb model "
                     "export FILE --set worker.accept_gap=true` saves those"
                 )
@@ -173,7 +173,7 @@ class StateReader:
     def _fill(
         self, stores: Mapping[int, StoreChangelog], logs: Collection[int], pulse: Pulse
     ) -> dict[int, list[Message]]:
-        """Returns the messages of earlier format versions, if any store had to be made from them."""
+        """Returns the messages of earlier format versions, if a store was made from them."""
         state = self.state
 
         def take(records: list[Record]) -> None:
@@ -200,7 +200,7 @@ class StateReader:
         return messages
 
     def _earlier_messages(self, numbers: Collection[int], pulse: Pulse) -> dict[int, list[Message]]:
-        """Returns all of these partitions' messages, and enough of the others' to know their last."""
+        """Returns all messages of these partitions, and the last one of each other partition."""
         found: dict[int, list[Message]] = {number: [] for number in self.state.changelogs}
         assemblers = {number: Assembler() for number in found}
 

@@ -38,7 +38,7 @@ class Snapshots:
         self._replacing: int | None = -1
 
     def due(self) -> Iterator[Piece] | None:
-        """Returns the pieces of a snapshot of the models as they are now. Any thread may take them."""
+        """Returns the pieces of a snapshot of the models as they are now, for any thread."""
         state, models = self._state, self._state.model_topic
         if LEADER not in state.owned or self._replacing == models.manifest_offset:
             return None

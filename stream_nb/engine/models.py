@@ -131,7 +131,7 @@ class Models(dict[str, Model]):
         explain: bool = False,
         runner: KernelRunner = operator.call,
     ) -> Iterator[tuple[int, Scores]]:
-        """Runs the steps in parts of bounded memory. Gives each part's first step and its scores."""
+        """Runs the steps in parts of bounded memory, and gives each one's first step and scores."""
         model, sizes = self[key], np.fromiter(map(len, features), np.int64, len(features))
         costs = sizing.step_bytes(model.settings.model, len(model.classes), widths, sizes, explain)
         for part in sizing.cuts(costs):

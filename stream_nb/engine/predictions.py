@@ -1,4 +1,4 @@
-"""Decides: a batch's predictions as arrays, with the action that the decision rule takes on each."""
+"""Decides: a batch's predictions as arrays, with the decision rule's action on each."""
 
 from bisect import bisect_right
 from collections import Counter

@@ -62,7 +62,7 @@ class Steps:
     def learn(
         self, features: bytes, label: int, time: float, calibrates: bool = False
     ) -> tuple[float, int]:
-        """Returns the stamp and the serial, which `unlearn` needs. To calibrate, it scores first."""
+        """Returns the stamp and serial that `unlearn` needs. To calibrate, it scores first."""
         if self._tick is not None:
             self._tick = time = self._tick + 1
         self.features.append(features)

@@ -66,9 +66,9 @@ class KafkaSettings(Section):
     dead_letters: Topic = "dead-letters"
     """The topic for bad records."""
     state: Topic | None = None
-    """The journal's topic. Unset: `GROUP-state`."""
+    """The changelog's topic, and the prefix of its others. Unset: `GROUP-state`."""
     create_topics: bool = True
-    """Create missing topics, and grow the journal with the input."""
+    """Create missing topics, and grow the state topics with the input."""
     replication_factor: int | None = Field(
         None,
         ge=1,

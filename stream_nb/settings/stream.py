@@ -69,7 +69,7 @@ class WorkerSettings(Section):
     batch_records: Count = 10_000
     """The most records in one transaction."""
     snapshot_bytes: Bytes = ByteSize(16 * 10**6)
-    """The least journal between two snapshots."""
+    """The least changelog between two snapshots."""
     directory: Path | None = None
     """For local files, which are only a cache. Unset: a private folder in the temporary one."""
 

@@ -1,4 +1,4 @@
-"""Makes ready to serve under a new lease: restores its partitions, or founds a group that is new."""
+"""Restores the partitions of a new assignment, or founds a group that is new."""
 
 import logging
 from collections.abc import Mapping

@@ -179,7 +179,9 @@ def test_what_the_drifting_demo_remembers_stops_growing():
     settings = suited_to_drift(settings_with())
     engine, builder = Engine(Model(settings)), EventBuilder(settings)
     stream, sizes = streams.drifting(settings), []
-    items = (replace(item, timestamp=1.7e9 + n / stream.rate) for n, item in enumerate(stream.items))
+    items = (
+        replace(item, timestamp=1.7e9 + n / stream.rate) for n, item in enumerate(stream.items)
+    )
     for _ in range(2):
         engine.process(builder.build(islice(items, 20_000))[0])
         sizes.append(len(engine.partitions[0].store))

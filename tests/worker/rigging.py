@@ -175,7 +175,7 @@ class Rig:
         self._state = state
 
     def _hasten_snapshots(self):
-        """So that a trap for one, or for the checkpoint after it, need not wait for many commits."""
+        """So that a trap for one, or for its checkpoint, need not wait for many commits."""
         trap = self._trap_for_us()
         if trap and trap["cargo"] != "predictions" and time.monotonic() - self._hastened_at > 3:
             self._hastened_at = time.monotonic()

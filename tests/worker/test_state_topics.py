@@ -9,8 +9,6 @@ from collections import defaultdict
 
 import pytest
 
-from stream_nb import modelfile
-from stream_nb.changelog import stores
 from stream_nb.storage.disk import private_folder
 from stream_nb.worker import trimming
 from tests.support.engine import counts
@@ -18,8 +16,6 @@ from tests.support.events import labelled
 from tests.support.kafka_clients import until
 from tests.support.memory_broker.clients import MemoryReader
 from tests.support.memory_group import MemoryGroup
-from tests.support.state import unpacked
-from tests.support.workers import eventually
 from tests.worker import disks
 from tests.worker.streams import by_customer, events_of, labels_of, replayed
 

@@ -1,4 +1,4 @@
-"""Joins a batch: reads the clock, loads the events that its ids name, and runs the state machine."""
+"""Joins a batch: reads the clock, loads the events under its ids, and runs the state machine."""
 
 from collections import Counter, defaultdict
 from itertools import count
@@ -128,7 +128,7 @@ class Join:
         return np.concatenate(found)
 
     def _due(self, readings: Array) -> tuple[Array, int]:
-        """Returns the locators of stored events whose time may be up, and where the search ended."""
+        """Returns the locators of stored events that may be due, and where the search ended."""
         found, reached = [np.zeros(0, np.int64)], self._state.bookmarks.due_from
         if not self._rules.confirm_after or not len(readings):
             return found[0], reached

@@ -72,7 +72,7 @@ INPUT = np.dtype(
     ],
     align=True,
 )
-# A change to the counts, in terms of no model. Packed and little-endian, as the journal stores it.
+# A change to the counts, in terms of no model. Packed and little-endian, as a commit stores it.
 UPDATE = np.dtype(
     [
         ("change", "i1"),

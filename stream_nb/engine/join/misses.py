@@ -23,7 +23,7 @@ CAUSES = (
 _ADVICE = {
     OTHER_PARTITION: (
         "a label is on another partition than its event, because their keys or partitioners "
-        'differ; remove labels.routing = "key", or give both the same key, and give librdkafka '
+        'differ; set labels.routing = "id", or else give both the same key, and give librdkafka '
         "producers partitioner=murmur2_random"
     ),
     LABEL_DIFFERS: (

@@ -1,8 +1,8 @@
 """The join's state machine. Each id is in one state, and `_TABLE` is the whole of the machine.
 
 The loop takes a batch's records in order. For each, it finds what the record is to the event under
-its id, looks the transition up, and makes it. A transition changes the id's row and writes tasks for
-the models. It needs no scores, so the whole batch is joined before any model runs.
+its id, looks the transition up, and makes it. A transition changes the id's row and writes tasks
+for the models. It needs no scores, so the whole batch is joined before any model runs.
 
 Before a record, time may have things to do: a jump of the clock dates the doubted events anew, and
 under `labels.confirm_after` the predictions whose time is up come due, as arrivals of their own.

@@ -20,7 +20,7 @@ from stream_nb.engine.store.retention import (
 from stream_nb.engine.store.store import LABELLED_LOG, WAITING_LOG, EventStore, Run
 
 # Shares of the cap. The gap between them is for replaced records, which are cleared in bulk, and
-# the rest is for the journal and the models.
+# the rest is for the commits and the models.
 LIVE_SHARE, _LOGS_SHARE = 2 / 3, 0.8
 _EARLY_SHARE = 0.1  # of the room for live records: early labels push no event out of the rest
 _MOST_EXPIRED = 2**18  # in one call, so that a jump of the clock does not stop the predictions

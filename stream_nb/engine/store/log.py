@@ -21,7 +21,7 @@ _READ_BYTES = 4 * 2**20  # of pages in memory at once, while records are picked 
 
 
 class Disk(Protocol):
-    """Where pages go that memory has no room for, in a table for each log. It may raise DiskFault."""
+    """Holds the pages that memory has no room for, in a table for each log. Raises DiskFault."""
 
     def read(self, table: int, numbers: Sequence[int]) -> Iterable[bytes]:
         """Gives the pages with these rising numbers."""

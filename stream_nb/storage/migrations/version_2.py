@@ -128,7 +128,9 @@ def _of_block(block: Any) -> Iterator[Any]:
         _BLOCK_ROW.iter_unpack(block["rows"]), bounds, bounds[1:], strict=False
     ):
         time, given, seen, position, outcome, tick, serial, dated, learned = row
-        key, features, claim, *served = map(lambda text, a, b: text[a:b], texts, starts, ends)  # noqa: C417
+        key, features, claim, *served = (
+            text[a:b] for text, a, b in zip(texts, starts, ends, strict=True)
+        )
         receipts = {
             name: own for (name, _), own in zip(block["receipts"], served, strict=True) if own
         }
