@@ -50,13 +50,8 @@ unsigned = np.uint64
 
 
 def part(function: Function) -> Function:
-    """Lets kernels call the function, which is compiled into each of them."""
+    """Lets kernels call the function, which is compiled into each. Python may call it too."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)
-
-
-def interpreted(function: Function) -> Function:
-    """Marks a use of a part outside the kernels, where it runs slowly, as plain Python."""
-    return function
 
 
 def kernel(function: Function) -> Function:
@@ -123,6 +118,28 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 prefetch = cast(Callable[[Array, Any], None], _prefetch)
 
 
+@intrinsic
+def _memmove(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        to, start = (
+            cgutils.create_struct_proxy(kind)(context, builder, value=value).data
+            for kind, value in zip((target, source), values, strict=False)
+        )
+        cgutils.raw_memmove(builder, to, start, values[2], 1)
+
+    if {(kind.dtype, kind.ndim, kind.layout) for kind in (target, source)} != {(types.u1, 1, "C")}:
+        raise TypeError("only contiguous bytes can be copied")
+    return numba.void(target, source, numba.int64), generate
+
+
+@part
+def copy_bytes(target: Array, place: int, source: Array) -> None:
+    """Copies bytes to this place in the target. For short texts, a loop takes twice as long."""
+    if place < 0 or place + len(source) > len(target):
+        raise IndexError("the bytes do not fit")
+    _memmove(target[place:], source, len(source))  # type: ignore[call-arg]
+
+
 def source_checksum(module: Path) -> str:
     """Hashes a module and all that it imports from this package, directly or not.
 
@@ -163,7 +180,7 @@ class _Compiling(event.Listener):
         ours = (started.data["dispatcher"].py_func.__module__ or "").startswith("stream_nb")
         if ours and not self.announced:
             self.announced = True
-            log.warning("compiling the model's kernels; this takes about 40 s, on first use only")
+            log.warning("compiling the model's kernels; this takes about 25 s, on first use only")
 
     def on_end(self, ended: event.Event) -> None:
         self.depth -= 1

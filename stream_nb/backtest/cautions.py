@@ -11,7 +11,7 @@ from stream_nb.engine.join import clock
 from stream_nb.engine.join.misses import EVENTS_PUSHED_OUT, advice
 from stream_nb.engine.partition import PartitionState
 from stream_nb.errors import listed, quoted
-from stream_nb.events.event import Event
+from stream_nb.events.columns import EventColumns
 from stream_nb.metrics.selection import MistakeWatch
 from stream_nb.model.layout import resized
 from stream_nb.settings import Settings
@@ -38,10 +38,10 @@ class Cautions:
         self._label_refused = self._scored = False
         self._misses: dict[str, str] = {}  # by cause, the first detail
 
-    def read(self, events: Sequence[Event]) -> None:
+    def read(self, events: EventColumns) -> None:
         """A batch's two ends are enough to tell a log that runs backwards."""
-        for event in (events[0], events[-1]):
-            if (time := event.time) is not None and event.features is not None:
+        for place in (0, -1):
+            if events.features[place] and not np.isnan(time := float(events.times[place])):
                 self._first_time = time if self._first_time is None else self._first_time
                 self._last_time = time
 

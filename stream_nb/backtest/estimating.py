@@ -1,5 +1,7 @@
 """What a backtest can estimate from the labels that were asked for, and how many of those came."""
 
+import numpy as np
+
 from stream_nb.backtest.summary import ActionEstimates, ClassEstimates, Estimates
 from stream_nb.engine.engine import Result
 from stream_nb.engine.sampling import Sampling
@@ -36,8 +38,9 @@ class Estimator:
         predictions = result.predictions
         served = result.marks.are_served
         classes, actions = [*predictions.classes, None], [*predictions.actions, None]
-        pairs = predictions.labels[served].tolist(), predictions.choices[served].tolist()
-        for label, choice in set(zip(*pairs, strict=True)):
+        seen = np.zeros((len(classes), len(actions)), bool)
+        seen[predictions.labels[served], predictions.choices[served]] = True
+        for label, choice in np.argwhere(seen).tolist():
             chance = self._sampling.inclusion(actions[choice]) * self._trusted
             for least, name in (self._by_class, classes[label]), (self._by_action, actions[choice]):
                 least[name] = min(least.get(name, 1.0), chance)

@@ -4,9 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
-from stream_nb.engine.predictions import Predictions
 from stream_nb.errors import InputError, printable
 from stream_nb.replacing import is_special
 
@@ -54,7 +52,3 @@ def _is_same(path: Path, other: str | Path | int) -> bool:
     with suppress(OSError):
         return os.path.samestat(os.stat(path), os.stat(other))
     return False
-
-
-def write_predictions(stream: BinaryIO, predictions: Predictions) -> None:
-    stream.write(predictions.lines())

@@ -12,6 +12,7 @@ import msgspec
 from stream_nb.backtest.lookahead import Lookahead
 from stream_nb.errors import InputError, printable
 from stream_nb.events.builder import EventBuilder
+from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event
 from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
@@ -80,7 +81,7 @@ class EventReader:
         self.progress: float | None = None
         self.lookahead = Lookahead(self._decoded())
 
-    def batches(self) -> Iterator[list[Event]]:
+    def batches(self) -> Iterator[EventColumns]:
         # A pipe may stay silent, and this batch's results must not wait for the next.
         for events, rejections in self.lookahead if self.log.rereadable else self._decoded():
             self._pass_on_warnings()
@@ -89,7 +90,7 @@ class EventReader:
                 yield events
         self._pass_on_warnings()
 
-    def _decoded(self) -> Iterator[tuple[list[Event], list[Rejection]]]:
+    def _decoded(self) -> Iterator[tuple[EventColumns, list[Rejection]]]:
         for batch in self.log.batches():
             _mend_file_names(batch.records)
             events, rejections = self._builder.build(batch.records)
@@ -123,13 +124,13 @@ def _declaring(settings: Settings, column: str | None, kind: FeatureType) -> Set
 
 
 @contextmanager
-def counted(batches: Iterable[list[Event]]) -> Iterator[tuple[int, Iterator[list[Event]]]]:
+def counted(batches: Iterable[EventColumns]) -> Iterator[tuple[int, Iterator[list[Event]]]]:
     """Counts the events that have features, and gives all again from disk, so a pipe will do."""
     count, encode = 0, msgspec.msgpack.Encoder().encode
     with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
         for events in batches:
-            count += sum(event.features is not None for event in events)
-            packed = encode(events)
+            count += sum(map(bool, events.features))
+            packed = encode(events.objects)
             try:
                 spool.write(len(packed).to_bytes(_LENGTH_BYTES) + packed)
             except OSError as error:

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from stream_nb.backtest.baselines import Baselines, Guessed
+from stream_nb.backtest.baselines import Baselines
 from stream_nb.backtest.cautions import Cautions
 from stream_nb.backtest.compare.models import ModelComparison
 from stream_nb.backtest.display import plural
@@ -26,13 +26,13 @@ from stream_nb.engine.engine import Engine, Result
 from stream_nb.engine.join import layout
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.partition import PartitionState
-from stream_nb.engine.predictions import Predictions
 from stream_nb.engine.sampling import Sampling
 from stream_nb.engine.store.records import DEFERRED
 from stream_nb.engine.store.retention import Retention
 from stream_nb.engine.store.store import WAITING_LOG
 from stream_nb.errors import InputError, listed, printable, quoted
 from stream_nb.events.builder import EventBuilder
+from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event
 from stream_nb.metrics.tally import ratio
 from stream_nb.records import Record, Rejection
@@ -52,7 +52,7 @@ def _ignore(*arguments: object) -> None:
 class Listeners:
     tell: Tell = _ignore  # bad lines and warnings
     progress: Progress = _ignore
-    predictions: Callable[[Predictions], None] | None = None  # every batch
+    predictions: Callable[[bytes], object] | None = None  # every batch's, as JSON lines
     results: Callable[[Result], None] = _ignore  # the batches that count towards the figures
     training: Callable[[Result], None] = _ignore  # the batches before a holdout
     explain: bool = False  # whether `results` needs explanations
@@ -124,7 +124,7 @@ class _Replay:
         self._scorecard = scorecard
         self._error_split = ErrorSplit(model)
         self._cautions = Cautions(model.settings, protocol)
-        self._unscored: tuple[Result, dict[str, Guessed]] | None = None
+        self._chores: list[Callable[[], object]] = []  # of the last batch; none reads a model
         self._first: Record | None = None
         self._held_out: int | None = None
         self._events = 0
@@ -147,10 +147,10 @@ class _Replay:
         self._warn()
         return self._summary()
 
-    def _read(self) -> Iterator[list[Event]]:
+    def _read(self) -> Iterator[EventColumns]:
         read, weight = 0, 1 if self._protocol.holdout is None else 0.5
         for events in self._reader.batches():
-            self._first = self._first or events[0].record
+            self._first = self._first or events.records[0]
             self._cautions.read(events)
             yield events
             read += len(events)
@@ -174,16 +174,16 @@ class _Replay:
             self._listeners.progress(done, (1 + done / total) / 2)
         self._deliver_the_rest(learning=False, counts=True)
 
-    def _take(self, events: list[Event], *, learning: bool, counts: bool) -> None:
+    def _take(self, events: Sequence[Event], *, learning: bool, counts: bool) -> None:
         self._events += len(events)
         # A holdout's labels teach nothing, so a policy has no say over them.
         if self._schedule and (learning or not self._policy):
-            events, rejections = self._schedule.take(events)
+            events, rejections = self._schedule.take(list(events))
             self._reject(rejections)
         self._deliver(events, learning, counts)
 
-    def _deliver(self, events: list[Event], learning: bool, counts: bool) -> None:
-        for part in self._policy.parts(events) if self._policy else [events]:
+    def _deliver(self, events: Sequence[Event], learning: bool, counts: bool) -> None:
+        for part in self._policy.parts(list(events)) if self._policy else [events]:
             if not learning:
                 part = list(part)  # without the columns, which would no longer be true
                 for event in part:
@@ -220,12 +220,14 @@ class _Replay:
         self._cautions.add(result)
         if self._policy:
             self._policy.follow(result)
-        if self._listeners.predictions:
-            self._listeners.predictions(result.predictions)
+        if write := self._listeners.predictions:
+            lines = result.predictions.writer()
+            self._chores.append(lambda: write(lines()))
         if counts:
-            self._unscored = result, guessed
-            if len(plan.tasks) < _FEW_STEPS:
-                self._catch_up()
+            self._chores.append(partial(self._scorecard.add, result, guessed))
+        if len(plan.tasks) < _FEW_STEPS or not self._reader.log.rereadable:
+            self._catch_up()
+        if counts:
             self._error_split.add(result)
             if self._comparison:
                 self._comparison.add(result)
@@ -234,10 +236,8 @@ class _Replay:
             self._listeners.training(result)
 
     def _catch_up(self) -> None:
-        """What is left to do for the last batch. None of it reads the models."""
-        if self._unscored:
-            self._scorecard.add(*self._unscored)
-            self._unscored = None
+        while self._chores:
+            self._chores.pop(0)()
 
     def _check_usable(self, has_events: bool) -> None:
         if not has_events:

@@ -98,7 +98,6 @@ def command(
     """Backtest on a log: predict each event, then learn its label."""
     from contextlib import ExitStack
     from dataclasses import replace
-    from functools import partial
 
     from stream_nb import modelfile
     from stream_nb.backtest import display, outputs
@@ -132,7 +131,7 @@ def command(
         listeners = Listeners(tell, stack.enter_context(progress_bar("Replaying")))
         if predictions:
             stream = stack.enter_context(replacing(predictions))
-            listeners = replace(listeners, predictions=partial(outputs.write_predictions, stream))
+            listeners = replace(listeners, predictions=stream.write)
         if report:
             from stream_nb.backtest.report import HtmlReport
 

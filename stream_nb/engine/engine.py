@@ -50,10 +50,8 @@ _POINTS_IN_CAP, _MOST_BETWEEN_POINTS = 256, 8 * 2**20
 _RECORD_BYTES, _CLASS_BYTES = 300, 20  # about what is stored beside an event's features
 _CLEANING_PACE = 64  # bytes of a log that may be cleared, for each byte of input
 _OVERFULL = 1.1
-_SWEEPS, _SWEEP_BYTES = (
-    1000,
-    2**21,
-)  # a store is swept so often in a window, and after so much input
+# A store is swept so often in a window, and after so much input.
+_SWEEPS, _SWEEP_BYTES = 1000, 2**21
 
 
 @dataclass(frozen=True)
@@ -130,10 +128,8 @@ class Result:
         """Returns each prediction as it is stored."""
         fresh, entries = self.marks.fresh, []
         for key, run in self.runs.items():
-            predictions, scores = (
-                run.predictions,
-                Served(*(row[:fresh] for row in run.scored.served)),
-            )
+            predictions = run.predictions
+            scores = Served(*(row[:fresh] for row in run.scored.served))
             is_plain = np.full(fresh, predictions.decider.is_plain)
             actions = served.Actions(predictions.actions, predictions.choices, is_plain)
             class_keys = run.model.classes.keys[: len(predictions.classes)]
@@ -249,8 +245,8 @@ class Engine:
         return result
 
     def batches(
-        self, events: list[Event], partition: int | None = None, *, explain: bool = False
-    ) -> list[list[Event]]:
+        self, events: Sequence[Event], partition: int | None = None, *, explain: bool = False
+    ) -> list[EventColumns]:
         """Cuts events into batches whose working memory is bounded. There is always one.
 
         For a partition whose store is nearly full, it also cuts where room is to be made.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from stream_nb.compiled import Array, kernel
+from stream_nb.compiled import Array, copy_bytes, kernel
 from stream_nb.records import Record
 
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -190,10 +190,7 @@ def _copy_pieces(text: Array, newlines: Array, table: Array, output: Array) -> i
             start, end = newlines[piece] + 1, newlines[piece + 1]
             if text[start] == _COMMA and output[size - 1] == _OPENING_BRACE:
                 start += 1
-            # Unsigned indices need no test for wrapping around, which lets the loop be vectorised.
-            source, target = np.uint64(start), np.uint64(size)
-            for offset in range(np.uint64(end - start)):
-                output[target + offset] = text[source + offset]
+            copy_bytes(output, size, text[start:end])
             size += end - start
         output[size] = _NEWLINE
         size += 1

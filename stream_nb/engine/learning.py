@@ -25,11 +25,8 @@ class Marks:
     def __init__(self, plan: Plan, sampling: Sampling) -> None:
         tasks, asking = plan.tasks, plan.tasks["input"][plan.serving]
         self.fresh = len(asking)
-        self.ids = list(map(plan.events.ids.__getitem__, asking.tolist()))
-        self.are_served, self.drawn = (
-            sampling.are_served(plan.events)[asking],
-            sampling.draw(self.ids),
-        )
+        self.are_served = sampling.are_served(plan.events)[asking]
+        self.drawn = sampling.draw(plan.events.ids, asking)
 
         # By a prediction's number in the table. An event may have none, which the last stands for.
         self._rows = np.full(max(len(plan.table), len(tasks)) + 1, NONE)

@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 from collections import Counter
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from stream_nb.compiled import Array
 from stream_nb.engine import json_lines
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.learning import Marks, Scored
+from stream_nb.events.columns import picked
 from stream_nb.events.event import Event
 from stream_nb.metrics.expectations import Expectations
 from stream_nb.model.decision import Decider
@@ -113,11 +115,15 @@ class Predictions:
 
     def lines(self, indices: Array | None = None) -> bytes:
         """Returns these, or all, as JSON. Each is ended by a newline."""
+        return self.writer(indices)()
+
+    def writer(self, indices: Array | None = None) -> Callable[[], bytes]:
+        """Returns a function that gives the `lines`, and may be called after the model changes."""
         chosen = np.arange(len(self)) if indices is None else indices
         if not len(chosen):
-            return b""
+            return bytes
         settings, batch = self._model.settings.predictions, self._plan.events
-        events, labels = batch.take(self.inputs[chosen]), self.labels[chosen]
+        places, labels = self.inputs[chosen].tolist(), self.labels[chosen]
         is_live = self._is_live[chosen]
         known, reasons = np.count_nonzero(is_live, axis=1), np.full(len(chosen), -1)
         cases = ~self._ready[chosen], known == 1, labels < 0, (labels < 0) & (known == 0)
@@ -126,7 +132,7 @@ class Predictions:
         asks = batch.by_sort((sort.explain or settings.explain for sort in batch.sorts), bool)
         explained = np.flatnonzero(asks[self.inputs[chosen]]).tolist()
         columns = json_lines.PredictionColumns(
-            [event.id if type(event.id) is str else None for event in events],
+            [key if type(key) is str else None for key in picked(batch.ids, places)],
             self.classes,
             self.probabilities[chosen],
             is_live & (labels >= 0)[:, None],
@@ -136,7 +142,7 @@ class Predictions:
             self.choices[chosen],
             self.learned[chosen],
             *self._signature,
-            [event.record for event in events],
+            picked(batch.records, places),
             REASONS,
             reasons,
             self._marks.drawn[chosen],
@@ -144,7 +150,7 @@ class Predictions:
             self._risks[chosen],
             {place: self.explanation(chosen[place]) for place in explained},
         )
-        return json_lines.encode(columns)
+        return partial(json_lines.encode, columns)
 
 
 def _count(names: list[str], places: Array) -> Counter[str]:

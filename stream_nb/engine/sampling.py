@@ -11,9 +11,11 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.engine.served import FAIR
-from stream_nb.events.columns import EventColumns
+from stream_nb.events.columns import EventColumns, picked
 from stream_nb.events.event import Id, Kind
 from stream_nb.settings import Settings
+
+_NEVER = b"\xff" * 8  # as a share of all hashes, it rounds to 1
 
 
 class Sampling:
@@ -35,14 +37,16 @@ class Sampling:
             bool,
         )
 
-    def draw(self, ids: Sequence[Id | None]) -> Array:
-        """It goes by id, so that every worker, a restart and a backtest draw the same events."""
+    def draw(self, ids: Sequence[Id | None], places: Array) -> Array:
+        """Says which of these ids the audit wants. Every worker and backtest draws the same."""
         if not self._audit.share:
-            return np.zeros(len(ids), bool)
-        salt = f"{self._audit.seed}:"
-        hashes = [blake2b(f"{salt}{key}".encode(), digest_size=8).digest() for key in ids]
+            return np.zeros(len(places), bool)
+        salted, hashes = blake2b(f"{self._audit.seed}:".encode(), digest_size=8).copy, []
+        for key in picked(ids, places.tolist()):
+            (state := salted()).update(str(key).encode())
+            hashes.append(_NEVER if key is None else state.digest())
         drawn: Array = np.frombuffer(b"".join(hashes), ">u8") / 2**64 < self._audit.share
-        return drawn & np.array([key is not None for key in ids], bool) if None in ids else drawn
+        return drawn
 
     def inclusion(self, action: str | None) -> float:
         """Returns the chance that a served prediction with this action gets a fair label."""

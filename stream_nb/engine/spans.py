@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.compiled import Array, kernel
+from stream_nb.compiled import Array, copy_bytes, kernel
 from stream_nb.model.layout import combine
 
 
@@ -123,11 +123,7 @@ def named(names: Sequence[str]) -> Spans:
 @kernel
 def _copy(data: Array, starts: Array, ends: Array, target: Array, places: Array) -> None:
     for number in range(len(starts)):
-        source = data[starts[number] : ends[number]]
-        copy = target[places[number] : places[number] + len(source)]
-        # A bound that covers both arrays lets the compiler drop the checks from this loop.
-        for index in range(min(len(source), len(copy))):
-            copy[index] = source[index]
+        copy_bytes(target, places[number], data[starts[number] : ends[number]])
 
 
 @kernel

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from stream_nb.compiled import Array
 from stream_nb.errors import BadEvent, printable, quoted
 from stream_nb.events.admission import Admission
-from stream_nb.events.columns import EventColumns, Sort
+from stream_nb.events.columns import EventColumns, Sort, floats
 from stream_nb.events.doubts import Doubts
 from stream_nb.events.event import Kind
 from stream_nb.events.formats.connect import UNCHANGED
@@ -57,18 +58,16 @@ class EventBuilder:
         self._deserializer.begin_batch()
         sources = [record.source for record in records]
         if not records or sources.count(sources[0]) == len(sources):
-            return self._build(records) if records else (EventColumns(), [])
+            return self._build(records) if records else (EventColumns.of(), [])
         by_source: dict[str, list[Record]] = defaultdict(list)
         for record in records:
             by_source[record.source].append(record)
         built = [self._build(own) for own in by_source.values()]
         places = {id(record): place for place, record in enumerate(records)}
-
-        def place(item: Any) -> int:
-            return places[id(item.record)]
-
-        events = sorted((event for events, _ in built for event in events), key=place)
-        return EventColumns(events), sorted((bad for _, own in built for bad in own), key=place)
+        events = EventColumns.chained([events for events, _ in built])
+        order = np.array([places[id(record)] for record in events.records], int).argsort()
+        rejections = [bad for _, own in built for bad in own]
+        return events.subset(order), sorted(rejections, key=lambda bad: places[id(bad.record)])
 
     def _build(self, records: list[Record]) -> tuple[EventColumns, list[Rejection]]:
         name, schema, doubts = self._input(records[0])
@@ -138,14 +137,12 @@ class _Columns:
         times, dated = self._times()
         retracts = [each.retract for each in parts]
         features, widths = self._features(ids, labels, retracts)
-        numbers: dict[tuple[Any, ...], int] = defaultdict(count().__next__)
-        alike = zip(
+        lack_ids = [False] * len(ids) if all(ids) else [key is None for key in ids]
+        distinct, sort_numbers = _distinct_rows(
             *(labels, self._sources, dated, [each.explain for each in parts], self._flat, widths),
-            *(self._unchanged, [key is None for key in ids], retracts, self._tombstones),
-            strict=True,
+            *(self._unchanged, lack_ids, retracts, self._tombstones),
         )
-        sort_numbers = np.fromiter(map(numbers.__getitem__, alike), np.int64, len(parts))
-        sorts = [_sort(*values) for values in numbers]
+        sorts = [_sort(*values) for values in distinct]
         for number, sort in enumerate(sorts):
             is_alone = sort.kind in (Kind.LABEL, Kind.WITHDRAWAL)
             if is_alone and (sort.lacks_id or (sort.kind is Kind.LABEL and sort.label is None)):
@@ -153,7 +150,7 @@ class _Columns:
                     self._faults.setdefault(
                         place, _incomplete(parts[place], sort.label, self._schema)
                     )
-        events = EventColumns.assembled(self._records, ids, features, times, sorts, sort_numbers)
+        events = EventColumns(self._records, ids, features, floats(times), sorts, sort_numbers)
         if not self._faults:
             return events, []
         faults = sorted(self._faults.items())
@@ -201,10 +198,11 @@ class _Columns:
 
     def _labels(self) -> list[str | None]:
         given, known = [each.label for each in self._parts], self._schema.known_labels
+        with suppress(KeyError, TypeError):
+            return [label if label is None else known[label] for label in given]
         labels = [known.get(label) if type(label) is str else None for label in given]
-        if labels.count(None) > given.count(None):
-            new = [n for n, label in enumerate(labels) if label is None and given[n] is not None]
-            self._mend(labels, new, lambda place: self._schema.label(given[place]))
+        new = [n for n, label in enumerate(labels) if label is None and given[n] is not None]
+        self._mend(labels, new, lambda place: self._schema.label(given[place]))
         return labels
 
     def _times(self) -> tuple[list[float | None], list[bool]]:
@@ -263,6 +261,18 @@ class _Columns:
                 column[place] = value(place)
             except BadEvent as fault:
                 faults.setdefault(place, fault.with_traceback(None))
+
+
+def _distinct_rows(*columns: list[Any]) -> tuple[list[list[Any]], Array]:
+    """Returns the distinct rows of these columns, and each row's number among them."""
+    numbers, first = defaultdict[tuple[Any, ...], int](count().__next__), [c[0] for c in columns]
+    varying = [n for n, own in enumerate(columns) if own != [first[n]] * len(own)]
+    if not varying:
+        return [first], np.zeros(len(columns[0]), np.int64)
+    rows = zip(*(columns[n] for n in varying), strict=True)
+    found = np.fromiter(map(numbers.__getitem__, rows), np.int64, len(columns[0]))
+    changes = (dict(zip(varying, row, strict=True)) for row in numbers)
+    return [[own.get(n, value) for n, value in enumerate(first)] for own in changes], found
 
 
 def _sort(

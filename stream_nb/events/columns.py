@@ -1,17 +1,20 @@
-"""Events with the columns that several stages need. Each pass over them is slow, so it is kept."""
+"""A batch of events, held by column. An object for each event is made only if it is asked for."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress, count, repeat
-from typing import Any, NamedTuple
+from itertools import chain, compress, count
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.events.event import Event, Id, Kind
 from stream_nb.records import Record
+
+Item = TypeVar("Item")
 
 NUMBERED = b"\xff"  # begins an id that a backtest made up, as no UTF-8 text does
 
@@ -35,89 +38,119 @@ class Sort(NamedTuple):
     is_as_sent: bool = True  # it is no label that a backtest has taken out of another record
 
 
-class EventColumns(list[Event]):
-    """Whoever changes an event must pass on a new list."""
+@dataclass(eq=False)
+class EventColumns(Sequence[Event]):
+    """Whoever changes one of the objects must pass them on in a new list."""
+
+    records: list[Record]
+    ids: list[Id | None]
+    features: list[bytes]  # empty for a label
+    times: Array  # NaN for an event without one
+    sorts: list[Sort]
+    sort_numbers: Array
+    _objects: list[Event] | None = None
 
     @classmethod
-    def of(cls, events: Sequence[Event]) -> "EventColumns":
-        return events if isinstance(events, EventColumns) else cls(events)
+    def of(cls, events: Iterable[Event] = ()) -> "EventColumns":
+        if isinstance(events, EventColumns):
+            return events
+        events, numbers = list(events), defaultdict[tuple[object, ...], int](count().__next__)
+        found = [
+            numbers[
+                *(event.kind, event.label, event.source, event.dated, event.width),
+                *(event.explain, event.unchanged, event.flat, event.learn, event.id is None),
+                *(event.served is None, event.taken_from is None),
+            ]
+            for event in events
+        ]
+        return cls(
+            [event.record for event in events],
+            [event.id for event in events],
+            [event.features or b"" for event in events],
+            floats([event.time for event in events]),
+            list(map(Sort._make, numbers)),
+            np.array(found, np.int64),
+            events,
+        )
 
     @classmethod
-    def assembled(
-        cls,
-        records: list[Record],
-        ids: list[Id | None],
-        features: list[bytes],
-        times: list[float | None],
-        sorts: list[Sort],
-        sort_numbers: Array,
-    ) -> "EventColumns":
-        """Makes the events from their columns, and keeps those."""
-
-        def column(name: str) -> Iterable[Any]:
-            values = [getattr(sort, name) for sort in sorts]
-            if values.count(values[0]) == len(values):
-                return repeat(values[0])
-            each: list[Any] = np.fromiter(values, object).take(sort_numbers).tolist()
-            return each
-
-        kinds, labels, *rest = map(column, ("kind", "label", *_AFTER_TIME))
-        packed = [own or None for own in features]
-        events = cls(map(Event, records, kinds, ids, packed, labels, times, *rest))
-        events.records, events.ids, events.features = records, ids, features
-        events.times, events._sorted = _floats(times), (sorts, sort_numbers)
-        return events
+    def chained(cls, parts: Sequence["EventColumns"]) -> "EventColumns":
+        """Returns the events of these parts, which must be as the builder made them."""
+        if len(parts) == 1:
+            return parts[0]
+        shifts = np.cumsum([0, *(len(part.sorts) for part in parts[:-1])])
+        return cls(
+            [*chain(*(part.records for part in parts))],
+            [*chain(*(part.ids for part in parts))],
+            [*chain(*(part.features for part in parts))],
+            np.concatenate([part.times for part in parts]),
+            [*chain(*(part.sorts for part in parts))],
+            np.concatenate([part.sort_numbers + shifts[n] for n, part in enumerate(parts)]),
+        )
 
     def subset(self, places: Array) -> "EventColumns":
-        """Returns the events at these places, with their columns."""
-        pick, numbers = places.tolist(), self.sort_numbers[places]
-        events = EventColumns(map(self.__getitem__, pick))
-        events.ids = list(map(self.ids.__getitem__, pick))
-        events.features = list(map(self.features.__getitem__, pick))
+        chosen, numbers = places.tolist(), self.sort_numbers[places]
         is_used = np.bincount(numbers, minlength=len(self.sorts)) > 0
-        events._sorted = list(compress(self.sorts, is_used)), (is_used.cumsum() - 1)[numbers]
-        events.times, events.sizes = self.times[places], self.sizes[places]
-        return events
+        return EventColumns(
+            picked(self.records, chosen),
+            picked(self.ids, chosen),
+            picked(self.features, chosen),
+            self.times[places],
+            list(compress(self.sorts, is_used)),
+            (is_used.cumsum() - 1)[numbers],
+            self._objects and picked(self._objects, chosen),
+        )
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __iter__(self) -> Iterator[Event]:
+        return iter(self.objects)
+
+    @overload
+    def __getitem__(self, place: int) -> Event: ...
+    @overload
+    def __getitem__(self, place: slice) -> "EventColumns": ...
+    def __getitem__(self, place: int | slice) -> "Event | EventColumns":
+        if isinstance(place, slice):
+            return self.subset(np.arange(len(self))[place])
+        return self.objects[place]
+
+    @property
+    def objects(self) -> list[Event]:
+        if self._objects is None:
+            kinds, labels, *rest = (
+                self.by_sort((getattr(sort, name) for sort in self.sorts), object).tolist()
+                for name in ("kind", "label", *_AFTER_TIME)
+            )
+            times = np.where(np.isnan(self.times), None, self.times).tolist()  # type: ignore[call-overload]
+            packed = [own or None for own in self.features]
+            columns = self.records, kinds, self.ids, packed, labels, times, *rest
+            self._objects = list(map(Event, *columns))
+        return self._objects
 
     def filled(self) -> "EventColumns":
-        """Takes every column now."""
-        _ = self.widths, self.sizes, self.times, self.encoded_ids
+        """Works out the derived columns now."""
+        _ = self.widths, self.sizes, self.encoded_ids
         return self
 
     def take(self, places: Array) -> list[Event]:
-        return list(map(self.__getitem__, places.tolist()))
-
-    @cached_property
-    def records(self) -> list[Record]:
-        return [event.record for event in self]
+        return picked(self.objects, places.tolist())
 
     @cached_property
     def encoded_ids(self) -> tuple[bytes, Array]:
         return encode_ids(self.ids)
 
     @cached_property
-    def ids(self) -> list[Id | None]:
-        return [event.id for event in self]
-
-    @cached_property
-    def features(self) -> list[bytes]:
-        return [event.features or b"" for event in self]
-
-    @cached_property
     def sizes(self) -> Array:
         return np.fromiter(map(len, self.features), np.int64, len(self))
-
-    @cached_property
-    def times(self) -> Array:
-        """It has NaN for an event without a time."""
-        return _floats([event.time for event in self])
 
     @cached_property
     def timestamps(self) -> Array:
         """It has NaN for a record without one."""
         if not any(sort.dated for sort in self.sorts):
             return self.times
-        return _floats([record.timestamp for record in self.records])
+        return floats([record.timestamp for record in self.records])
 
     @cached_property
     def widths(self) -> Array:
@@ -131,39 +164,13 @@ class EventColumns(list[Event]):
     def explains(self) -> bool:
         return any(sort.explain for sort in self.sorts)
 
-    @property
-    def sorts(self) -> list[Sort]:
-        return self._sorted[0]
-
-    @property
-    def sort_numbers(self) -> Array:
-        return self._sorted[1]
-
     def by_sort(self, values: Iterable[object], dtype: type = np.int64) -> Array:
         """Given a value for each sort, returns one for each event."""
         return np.fromiter(values, dtype).take(self.sort_numbers)
 
-    @cached_property
-    def _sorted(self) -> tuple[list[Sort], Array]:
-        numbers: dict[tuple[object, ...], int] = defaultdict(count().__next__)
-        found = [
-            numbers[
-                event.kind,
-                event.label,
-                event.source,
-                event.dated,
-                event.width,
-                event.explain,
-                event.unchanged,
-                event.flat,
-                event.learn,
-                event.id is None,
-                event.served is None,
-                event.taken_from is None,
-            ]
-            for event in self
-        ]
-        return list(map(Sort._make, numbers)), np.fromiter(found, np.int64, len(found))
+
+def picked(column: Sequence[Item], places: list[int]) -> list[Item]:
+    return [column[place] for place in places]
 
 
 def encode_ids(ids: Sequence[Any]) -> tuple[bytes, Array]:
@@ -177,6 +184,7 @@ def encode_ids(ids: Sequence[Any]) -> tuple[bytes, Array]:
     return b"".join(each), np.fromiter(map(len, each), np.int64, len(each))
 
 
-def _floats(values: list[float | None]) -> Array:
+def floats(values: list[float | None]) -> Array:
+    """Returns an array with NaN for None."""
     is_empty = not any(values) and values.count(None) == len(values)  # NumPy is slow with None
     return np.full(len(values), np.nan) if is_empty else np.array(values, float)

@@ -14,10 +14,9 @@ class NamedSums(dict[str, Array]):
 
     def add(self, names: Sequence[str], places: Array, *terms: Array) -> None:
         """A row is left out if its place is -1, or its first term is NaN."""
-        known = (places >= 0) & ~np.isnan(terms[0])
-        places = places[known]
-        sums = np.array([np.bincount(places, term[known], len(names)) for term in terms])
-        for place in set(places.tolist()):
+        places = np.where(np.isnan(terms[0]), 0, places + 1)  # those left out are summed in 0
+        sums = np.array([np.bincount(places, term, len(names) + 1)[1:] for term in terms])
+        for place in np.flatnonzero(np.bincount(places)[1:]).tolist():
             self[names[place]] = self.get(names[place], 0) + sums[:, place]
 
     def merge(self, other: "NamedSums") -> None:

@@ -8,7 +8,7 @@ import msgspec
 
 from stream_nb.records import Record, Rejection
 
-BATCH_RECORDS = 4096
+BATCH_RECORDS = 16384
 BATCH_BYTES = 2**20
 
 _pack = msgspec.msgpack.Encoder().encode

@@ -47,7 +47,7 @@ def feed(
     with closing(broker.sender()) as sender:
         for records, unread in batches:
             events, undecoded = builder.build(records)
-            addressed, oversized = topics.address(events)
+            addressed, oversized = topics.address(events.objects)
             if rejections := [*unread, *undecoded, *oversized]:
                 yield Sent([], sorted(rejections, key=lambda r: (r.record.source, r.record.offset)))
             step = int(min(rate / _SENDS_A_SECOND, len(addressed)) if rate else len(addressed)) or 1

@@ -1,8 +1,8 @@
 """Gathers all that one Kafka transaction must write: predictions, dead letters and state."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise, repeat
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, repeat
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from stream_nb.engine.spans import Spans
 from stream_nb.engine.store import records as stored
 from stream_nb.engine.store.records import Table
 from stream_nb.events.builder import EventBuilder
-from stream_nb.events.columns import EventColumns
+from stream_nb.events.columns import EventColumns, picked
 from stream_nb.events.event import Event, Kind
 from stream_nb.kafka.interface import Offsets, Outgoing
 from stream_nb.records import MAX_CARRIED_BYTES, Record, Rejection, traces
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     """Records of one lane: a partition number or, under routing by id, all that we read."""
 
     records: list[Record]
-    events: list[Event]
+    events: EventColumns
     rejections: list[Rejection]
 
 
@@ -51,14 +51,13 @@ def read_batch(builder: EventBuilder, records: list[Record]) -> Batch:
 
 def within_memory(engine: Engine, batches: Batches) -> Iterator[Batches]:
     """Gives the lanes' batches, in as many transactions as the engine's memory calls for."""
-    lanes = [batch.events for _, batch in batches]
-    if len(engine.batches(lanes[0] if len(lanes) == 1 else [*chain(*lanes)])) == 1:
+    if len(engine.batches(EventColumns.chained([batch.events for _, batch in batches]))) == 1:
         yield batches
         return
     for lane, (records, events, rejections) in batches:
         places = {id(record): place for place, record in enumerate(records)}
         parts = engine.batches(events)
-        bounds = [0, *(places[id(part[0].record)] for part in parts[1:]), len(records)]
+        bounds = [0, *(places[id(part.records[0])] for part in parts[1:]), len(records)]
         for part, (start, end) in zip(parts, pairwise(bounds), strict=True):
             refused = [bad for bad in rejections if start <= places[id(bad.record)] < end]
             yield [(lane, Batch(records[start:end], part, refused))]
@@ -100,8 +99,9 @@ class Transaction:
         writer, rejections = self._writer(lane), list(batch.rejections)
         last = {(record.source, record.partition or 0): record for record in batch.records}
         self.advance({place: record.offset + 1 for place, record in last.items()})
-        self.kinds.update(map(attrgetter("kind"), batch.events))
-        by_owner = self._by_owner(writer, EventColumns.of(batch.events))
+        kinds = np.bincount(batch.events.by_sort(sort.kind for sort in batch.events.sorts))
+        self.kinds.update({Kind(kind): n for kind, n in enumerate(kinds.tolist()) if n})
+        by_owner = self._by_owner(writer, batch.events)
         for owner in by_owner.keys() & self._state.owned.keys():
             rejections += self._process(owner, by_owner.pop(owner))
         self._forward(writer, by_owner)
@@ -131,7 +131,7 @@ class Transaction:
 
     def forward_again(self, number: int, forwards: Forwards) -> None:
         """Sends on what an earlier release had forwarded, to the owners that the ids have now."""
-        events = EventColumns(map(repartition.unpacked, forwards.events))
+        events = EventColumns.of(map(repartition.unpacked, forwards.events))
         for owner, own in self._by_owner(number, events).items():
             self._send(number, owner, Forwards(list(map(repartition.packed, own))))
         if forwards.moved:
@@ -151,7 +151,7 @@ class Transaction:
         """Returns the partition of the state that speaks for an input partition of this number."""
         return number if number in self._state.owned else min(self._state.owned)
 
-    def _by_owner(self, writer: int, events: EventColumns) -> dict[int, list[Event]]:
+    def _by_owner(self, writer: int, events: EventColumns) -> dict[int, EventColumns]:
         """An event without an id stays with the writer."""
         if not self._state.owners or (self._state.owners, writer) == (1, 0):
             return {writer: events}
@@ -162,7 +162,7 @@ class Transaction:
             for owner in np.unique(owners).tolist()
         }
 
-    def _forward(self, writer: int, by_owner: dict[int, list[Event]]) -> None:
+    def _forward(self, writer: int, by_owner: dict[int, EventColumns]) -> None:
         """An event is answered here, unless only its owner can tell what it is."""
         plain = [
             event
@@ -193,7 +193,7 @@ class Transaction:
             self.rejections.append(rejection)
             self._outgoing.append(self._dead_letter(rejection, has_value=False))
 
-    def _process(self, number: int, events: list[Event]) -> list[Rejection]:
+    def _process(self, number: int, events: Sequence[Event]) -> list[Rejection]:
         rejections = []
         for batch in self._engine.batches(events, number):
             self._add(result := self._engine.process(batch, number, now=self._now))
@@ -207,7 +207,7 @@ class Transaction:
     def _emit(self, result: Result) -> None:
         predictions, output = result.predictions, self._settings.kafka.output
         answered = predictions.answered()
-        asked = [event.record for event in result.plan.events.take(predictions.inputs[answered])]
+        asked = picked(result.plan.events.records, predictions.inputs[answered].tolist())
         values, keys = predictions.lines(answered).split(b"\n"), [record.key for record in asked]
         headers = [record.headers and traces(record.headers) for record in asked]
         self._outgoing += map(Outgoing, repeat(output), values, keys, headers)

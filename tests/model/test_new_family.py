@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 import pytest
 
-from stream_nb.compiled import interpreted
 from stream_nb.errors import BadEvent, StateError
 from stream_nb.model.families import registry, sums
 from stream_nb.model.input import scalars
@@ -39,7 +38,7 @@ class Exponential(sums.SumsTable):
                     if step.scored and means.all():
                         work.evidence[index], value.known = -np.log(means) - value.number / means, 1
                     if step.weight:
-                        interpreted(sums.count_number)(table.sums, step, value)
+                        sums.count_number(table.sums, step, value)
 
     def posterior(self, traits, sample, pool):
         return {"predictive": {"family": "exponential", "rate": 1 / sample.mean}}

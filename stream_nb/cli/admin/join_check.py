@@ -116,7 +116,7 @@ def _role(
     mended = settings.inputs.get(topic, InputSettings()).model_copy(update=changes)
     mended_settings = settings.model_copy(update={"inputs": settings.inputs | {topic: mended}})
     labels, _ = EventBuilder(mended_settings).build([event.record for event in own])
-    merged = sorted(others + labels, key=lambda event: event.record.timestamp or 0)
+    merged = sorted([*others, *labels], key=lambda event: event.record.timestamp or 0)
     joined = _joined(mended_settings, merged, by_id=True).joined
     by_id = now if settings.routes_by_id else _joined(settings, events, by_id=True)
     if joined - by_id.joined > _TOLERATED_SHARE * joined:

@@ -79,9 +79,8 @@ class Join:
         unfired = due[self._cursor["first_timer"][0] :]
         self._state.bookmarks.due_from = int(unfired[0]) >> 1 if len(unfired) else scanned_to
         for place in np.flatnonzero(inputs["label_follows"]).tolist():
-            events[place].version, events[place].is_first = inputs[["version", "is_first"]][
-                place
-            ].item()
+            event, own = events[place], inputs[place]
+            event.version, event.is_first = int(own["version"]), bool(own["is_first"])
         return plan
 
     def order(self, loaded: Table, rows: Array, arrival: int) -> Plan:
@@ -89,7 +88,7 @@ class Join:
         inputs, readings = _BLANK_INPUT.repeat(len(rows)), np.zeros(len(rows), clock.READING)
         inputs["row"], inputs["arrival"], inputs["has_id"], inputs["learn"] = rows, arrival, 1, 1
         readings["elapsed"], readings["clock"] = self._state.elapsed, self._state.time
-        nothing = EventColumns()
+        nothing = EventColumns.of()
         table = _with_spare_rows(loaded, nothing, Spans.empty(len(rows)))
         return self._run(nothing, table, inputs, readings, rows[:0])
 
@@ -100,9 +99,8 @@ class Join:
         awaits = [sort.kind is Kind.UNLABELLED and sort.width > 0 for sort in sorts]
         flat = [sort.flat and sort.label is not None and not sort.lacks_id for sort in sorts]
         if any(awaits) or (any(flat) and shape.names):
-            features = Spans.of_joined(b"".join(events.features), events.sizes)
             marks = events.by_sort(awaits, bool), events.by_sort(flat, bool)
-            has_features[shape.labels_among(events, features, *marks)] = False
+            has_features[shape.labels_among(events.features, events.sizes, *marks)] = False
         return has_features
 
     def _read_clock(self, times: Array, timestamps: Array, limits: clock.Limits) -> Array:
@@ -186,16 +184,12 @@ class Join:
             inputs["arrival"][place] = self._arrival(plan, events[place], inputs[place], row)
 
         reached = cursor[0]
-        plan.tasks, plan.revisions = (
-            plan.tasks[: reached["tasks"]],
-            batch.revisions[: reached["revisions"]],
-        )
-        plan.losses.events, plan.losses.labels = reached[
-            ["expired_events", "expired_labels"]
-        ].item()
-        state.bookmarks.outcomes, state.bookmarks.timer_credit = reached[
-            ["outcomes", "timer_credit"]
-        ].item()
+        plan.tasks = plan.tasks[: reached["tasks"]]
+        plan.revisions = batch.revisions[: reached["revisions"]]
+        plan.losses.events = int(reached["expired_events"])
+        plan.losses.labels = int(reached["expired_labels"])
+        state.bookmarks.outcomes = int(reached["outcomes"])
+        state.bookmarks.timer_credit = reached["timer_credit"].item()
         self._admit([class_names[number] for number in batch.admitted[: reached["admitted"]]])
         self._sum_up(plan, inputs)
         return plan
@@ -227,10 +221,8 @@ class Join:
         known, remembered = table.features_of(row), table.rows[row]
         assert known is not None
         if event.unchanged:
-            event.features, record["features"] = (
-                matching.completed(event, known),
-                len(table.features),
-            )
+            event.features = matching.completed(event, known)
+            record["features"] = len(table.features)
             table.features.append(event.features)
         given = event.features or b""
         likeness = matching.likeness(known, given, convert)
@@ -245,10 +237,8 @@ class Join:
             return layout.REPEAT if is_older else layout.EDIT
         cause, detail = misses.ID_REUSED, ""
         if event.kind is Kind.LABELLED and remembered["state"] == WAITING:
-            cause, detail = (
-                misses.LABEL_DIFFERS,
-                matching.differing_field(known, given, convert) or "",
-            )
+            cause = misses.LABEL_DIFFERS
+            detail = matching.differing_field(known, given, convert) or ""
         elif remembered["state"] == LABELLED and not matching.share_a_field(known, given):
             sources = table.history_of(row)["source"]
             cause, detail = misses.LABEL_CAME_FIRST, table.names[sources[0]] if len(sources) else ""

@@ -42,7 +42,7 @@ class EventShape(msgspec.Struct, array_like=True):
     kinds: list[int] = []  # of value that any has had
 
     def labels_among(
-        self, events: list[Event], features: Spans, awaits: Array, flat: Array
+        self, features: list[bytes], sizes: Array, awaits: Array, flat: Array
     ) -> Array:
         """Returns the places of the `flat` labelled records that are labels alone.
 
@@ -52,16 +52,17 @@ class EventShape(msgspec.Struct, array_like=True):
         if len(self.names) > _MOST_NAMES or not len(places):
             return places[:0]
         shapes = np.empty(len(places), np.uint64)
-        _shapes(*features.take(places).for_kernel(), np.empty(1, FIELD_VALUE), shapes)
+        packed = Spans.of_joined(b"".join(features), sizes).take(places)
+        _shapes(*packed.for_kernel(), np.empty(1, FIELD_VALUE), shapes)
         (teaching,) = np.nonzero(awaits[places])
         firsts = np.sort(teaching[np.unique(shapes[teaching], return_index=True)[1]]).tolist()
         found, start = [places[:0]], 0
         for end in (*firsts, len(places)):
-            shape = self._with(events[places[end]]) if end < len(places) else None
+            shape = self._with(features[places[end]]) if end < len(places) else None
             if shape != self:
                 judged = start + np.flatnonzero(flat[places[start:end]])
                 _, each, which = np.unique(shapes[judged], True, True)
-                verdicts = [self._is_label(events[place]) for place in places[judged[each]]]
+                verdicts = [self._is_label(features[place]) for place in places[judged[each]]]
                 found.append(places[judged[np.array(verdicts, bool)[which]]])
                 if shape is None or len(self.names) > _MOST_NAMES:
                     break
@@ -69,8 +70,8 @@ class EventShape(msgspec.Struct, array_like=True):
                 self.kinds, start = shape.kinds, end
         return np.concatenate(found)
 
-    def _with(self, event: Event) -> "EventShape":
-        features = unpack(event.features or b"\x80")
+    def _with(self, packed: bytes) -> "EventShape":
+        features = unpack(packed)
         values = _present(features)
         kinds = sorted({*self.kinds, *(_kind(features[name]) for name in values)})
         if not self.names:
@@ -79,13 +80,13 @@ class EventShape(msgspec.Struct, array_like=True):
         constant = {name: size for name, size in self.constant.items() if name in values}
         return EventShape(list(dict.fromkeys([*self.names, *values])), constant, self.size, kinds)
 
-    def _is_label(self, event: Event) -> bool:
+    def _is_label(self, packed: bytes) -> bool:
         """It has a field that no event has had, and lacks most of what they all have.
 
         Renamed and sparse fields are new too, but they hold prose or numbers as the events do. A
         single word proves nothing, since that is what a reviewer's name is.
         """
-        features = unpack(event.features or b"\x80")
+        features = unpack(packed)
         own = _present(features).keys()
         new = [_kind(features[name]) for name in own - self.names]
         if not 0 < len(self.names) <= _MOST_NAMES or not new:

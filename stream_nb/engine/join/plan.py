@@ -11,7 +11,7 @@ from stream_nb.engine.join.clock import Refuted
 from stream_nb.engine.join.layout import REVISION, TASK, UPDATE
 from stream_nb.engine.store.cleaning import Losses
 from stream_nb.engine.store.records import NONE, Table
-from stream_nb.events.columns import EventColumns
+from stream_nb.events.columns import EventColumns, picked
 from stream_nb.events.event import Event, Kind
 from stream_nb.model.layout import NOTHING
 from stream_nb.records import Record, Rejection
@@ -36,9 +36,7 @@ class Plan:
     misses: Counter[tuple[str, str]] = field(default_factory=Counter)  # by cause and detail
     losses: Losses = field(default_factory=Losses)
     refuted: Refuted | None = None
-    jumps: list[tuple[float, float]] = field(
-        default_factory=list
-    )  # of the clock: how far, and to when
+    jumps: list[tuple[float, float]] = field(default_factory=list)  # how far, and to when
 
     @classmethod
     def to_serve(cls, partition: int, events: EventColumns, times: Array) -> "Plan":
@@ -58,7 +56,7 @@ class Plan:
     def features(self) -> list[bytes]:
         """Each task's."""
         features = [*self.table.features, NO_FEATURES]
-        return list(map(features.__getitem__, self.tasks["features"].tolist()))
+        return picked(features, self.tasks["features"].tolist())
 
     def updates(self) -> tuple[Array, list[bytes]]:
         """Returns the changes to the counts, and the features of each."""
@@ -66,7 +64,7 @@ class Plan:
         tasks, updates = self.tasks.take(changes), np.empty(len(changes), UPDATE)
         for column in UPDATE.names or ():
             updates[column] = tasks[column]
-        return updates, list(map(self.features.__getitem__, changes.tolist()))
+        return updates, picked(self.features, changes.tolist())
 
     def causes(self, numbers: Array) -> list[Event]:
         """Returns the event or the label behind each of these tasks."""

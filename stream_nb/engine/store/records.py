@@ -17,7 +17,7 @@ import numpy as np
 
 from stream_nb.compiled import Array, kernel
 from stream_nb.engine.spans import Spans, chained, interleaved, named, numbered
-from stream_nb.events.columns import NUMBERED, encode_ids
+from stream_nb.events.columns import NUMBERED, encode_ids, picked
 from stream_nb.events.event import Id
 from stream_nb.storage.encoding import require
 
@@ -156,7 +156,7 @@ def pack(table: Table, chosen: Array, rows: Array) -> Spans:
     features = [*table.features, b""]
     parts = {
         "id": table.ids.take(chosen),
-        "features": Spans.of(list(map(features.__getitem__, rows["features"].tolist()))),
+        "features": Spans.of(picked(features, rows["features"].tolist())),
         "served": table.served_of(rows),
         "label": names.take(rows["label"]),
         "learned": names.take(rows["learned"]),

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from stream_nb.compiled import Array, interpreted, kernel, part
+from stream_nb.compiled import Array, kernel, part
 from stream_nb.model.families.family import Context, Inquiry
 from stream_nb.model.families.keyed import KeyedTable
 from stream_nb.model.families.keyed_rows import (
@@ -73,7 +73,7 @@ class Bernoulli(KeyedTable):
 
     def posterior(self, inquiry: Inquiry, counts: Array, listed: Array) -> Beta:
         messages, traits = self.mass[inquiry.field], inquiry.traits
-        prior = interpreted(_prior)(inquiry.now, traits, messages, messages.sum() or 1.0)
+        prior = _prior(inquiry.now, traits, messages, messages.sum() or 1.0)
         whole = messages + 2 * prior
         mean = (counts + prior) / np.where(whole > 0, whole, np.nan)
         return Beta(mean, whole * inquiry.now.scale * (traits.smoothing != MLE))

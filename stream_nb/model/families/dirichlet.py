@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from stream_nb.compiled import Array, interpreted, kernel, part, unsigned
+from stream_nb.compiled import Array, kernel, part, unsigned
 from stream_nb.model import layout
 from stream_nb.model.families.family import Description, Inquiry
 from stream_nb.model.families.keyed import KeyedTable
@@ -45,8 +45,8 @@ class Dirichlet(KeyedTable):
         field, traits, classes = inquiry.field, inquiry.traits, counts.shape[1]
         terms, mean = np.zeros((_TERMS, classes)), np.full(counts.shape, np.nan)
         possible = self._possible(inquiry)
-        if interpreted(_set_terms)(self.store, inquiry.now, field, traits, possible, terms):
-            probability = interpreted(_probability)
+        if _set_terms(self.store, inquiry.now, field, traits, possible, terms):
+            probability = _probability
             for value, column in np.ndindex(counts.shape):
                 own, pooled = float(counts[value, column]), counts[value].sum()
                 pseudo = float(listed[value] or traits.alpha)
@@ -57,7 +57,7 @@ class Dirichlet(KeyedTable):
         """Returns how many values the field can take, in an event that has every field."""
         values = np.zeros(len(inquiry.fields), layout.FIELD_VALUE).view(np.recarray)
         values["field"] = np.arange(len(values))
-        return interpreted(_possible_values)(self.distinct, inquiry.field, values, inquiry.fields)
+        return _possible_values(self.distinct, inquiry.field, values, inquiry.fields)
 
 
 class Text(Dirichlet):

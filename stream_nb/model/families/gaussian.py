@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from stream_nb.compiled import Array, interpreted, kernel, part
+from stream_nb.compiled import Array, kernel, part
 from stream_nb.model.families.family import TAILS, Description
 from stream_nb.model.families.sums import (
     MEAN,
@@ -44,12 +44,12 @@ class Gaussian(SumsTable):
     def posterior(self, traits: Row, sample: Sample, pool: Pool) -> Description:
         from scipy import special  # slow to import, and scoring does without it
 
-        if not interpreted(_informative)(traits, pool):
+        if not _informative(traits, pool):
             return {}
         if traits.smoothing == MLE:
-            scale = math.sqrt(interpreted(_variance)(sample, pool))
+            scale = math.sqrt(_variance(sample, pool))
             return {"predictive": {"family": "normal", "location": sample.mean, "scale": scale}}
-        shift, kappa, shape, rate = map(float, interpreted(_posterior)(traits, sample, pool))
+        shift, kappa, shape, rate = map(float, _posterior(traits, sample, pool))
         location, doubt = float(sample.mean) + shift, math.sqrt(rate / (shape * kappa))
         return {
             "posterior_mean": location,

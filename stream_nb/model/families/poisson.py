@@ -2,7 +2,7 @@
 
 import math
 
-from stream_nb.compiled import Array, interpreted, kernel, part
+from stream_nb.compiled import Array, kernel, part
 from stream_nb.model.families.family import TAILS, Description
 from stream_nb.model.families.sums import (
     Pool,
@@ -33,11 +33,11 @@ class Poisson(SumsTable):
     def posterior(self, traits: Row, sample: Sample, pool: Pool) -> Description:
         from scipy import special  # slow to import, and scoring does without it
 
-        if not interpreted(_informative)(traits, pool):
+        if not _informative(traits, pool):
             return {}
         if traits.smoothing == MLE:
             return {"predictive": {"family": "poisson", "mean": sample.mean}}
-        shape, rate = map(float, interpreted(_posterior)(traits, sample, pool))
+        shape, rate = map(float, _posterior(traits, sample, pool))
         return {
             "posterior_mean": shape / rate,
             "interval": (special.gammaincinv(shape, TAILS) / rate).tolist(),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from stream_nb.compiled import Array, interpreted, part
+from stream_nb.compiled import Array, part
 from stream_nb.model.families.family import (
     SLACK,
     Context,
@@ -112,19 +112,19 @@ class SumsTable(Family):
     def add(self, stored: Stored, placing: Placing) -> None:
         size, own = (len(placing.fields), len(placing.columns)), placing.fields >= 0
         sums = from_bytes(parsed(stored, SavedSums).sums, "<f8", *size, 3, 2)[own] * placing.factor
-        add = interpreted(_add)
+        add = _add
         for (theirs, ours), power in product(enumerate(placing.columns.tolist()), range(3)):
             if ours >= 0:
                 add(self.sums, placing.fields[own], ours, power, *sums[:, theirs, power].T)
 
     def moments(self, field: int) -> Array:
         moments = np.empty((self.sums.shape[1], 3))
-        interpreted(set_moments)(self.sums, field, moments)
+        set_moments(self.sums, field, moments)
         return moments
 
     def describe(self, inquiry: Inquiry) -> Description:
         moments, scale, traits = self.moments(inquiry.field), inquiry.now.scale, inquiry.traits
-        pool, classes = interpreted(pooled)(moments), {}
+        pool, classes = pooled(moments), {}
         for name, column in inquiry.columns.items():
             weight, mean, scatter = moments[column].tolist()
             classes[name] = {
@@ -134,7 +134,7 @@ class SumsTable(Family):
                 **dict.fromkeys(("posterior_mean", "interval", "predictive")),
             }
             if pool.weight > 0:
-                sample = interpreted(sample_of)(moments, column, scale, traits, pool)
+                sample = sample_of(moments, column, scale, traits, pool)
                 classes[name] |= self.posterior(traits, sample, pool)
         return {"classes": classes}
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Set
 
 import numpy as np
 
-from stream_nb.compiled import Array, interpreted, kernel, part
+from stream_nb.compiled import Array, kernel, part
 from stream_nb.model.input.characters import NORMAL
 from stream_nb.model.input.tokens import in_normal_form
 from stream_nb.model.input.unpacking import FLOAT_TAG, read_feature, read_width
@@ -23,7 +23,7 @@ class Screen:
     def __init__(self, named: Mapping[str, Set[type]], rest: Set[type]) -> None:
         with np.errstate(over="ignore"):
             by_key = {
-                interpreted(hash_span)(spelled, 0, len(spelled)): types
+                hash_span(spelled, 0, len(spelled)): types
                 for name, types in named.items()
                 for spelled in [np.frombuffer(name.encode(), np.uint8)]
             }

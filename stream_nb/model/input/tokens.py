@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.compiled import Array, interpreted, kernel, part, unsigned
+from stream_nb.compiled import Array, kernel, part, unsigned
 from stream_nb.model.input import characters
 from stream_nb.model.input.characters import (
     DIGIT,
@@ -61,7 +61,7 @@ def cut(routed: Routed, fields: Array, max_tokens: int, edition: int) -> Tokens:
     """Cuts `normalised` values into tokens, and notes in each value where its own are."""
     joined, values, _ = routed
     text, roles = np.frombuffer(joined, np.uint8), characters.ROLES[edition]
-    most = _most_in_python(len(joined), max_tokens)
+    most = _most_tokens(len(joined), max_tokens)
     seen = np.empty(max(4 * most, _LEAST_SEEN), np.int32)
     room = len(joined) // 2 + len(values) + most
     while True:
@@ -96,9 +96,6 @@ def normalised(routed: Routed, fields: Array, edition: int) -> Routed:
 def _most_tokens(size: int, limit: int) -> int:
     """Bounds the room for a text's tokens. A character gives at most itself, a pair and a shape."""
     return min(3 * size + 1, limit + 3)
-
-
-_most_in_python = interpreted(_most_tokens)
 
 
 @kernel

@@ -85,8 +85,8 @@ def read_value(text: Array, position: int, end: int, value: Row) -> int:
         if length < 0:
             return -1
         value.kind, value.start, value.end = STRING, position, position + length
-        high = np.uint8(0)
-        for index in range(position, position + length):
-            high |= text[index]
+        high, string = np.uint8(0), text[position : position + length]
+        for index in range(len(string)):  # with this bound, the loop needs no checks
+            high |= string[index]
         value.normal = high < 0x80
     return np.int64(value.end)  # type: ignore[return-value]

@@ -6,15 +6,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_nb.compiled import Array, interpreted
+from stream_nb.compiled import Array
 from stream_nb.model import layout
 from stream_nb.model.calibration.score_rows import field_at, read_row
 from stream_nb.model.input.spellings import spelling
 from stream_nb.model.model import Model, Scores
 
 Part = dict[str, Any]
-
-_read_row, _field_at = interpreted(read_row), interpreted(field_at)
 
 
 def explain(
@@ -25,10 +23,10 @@ def explain(
     The rival is the column `versus`, or else the likeliest other class. None when either of the
     two is impossible. The scores must have been made with `explain=True`.
     """
-    row, pool, used = _read_row(scores.rows, step), scores.rows.pool, scores.verdicts.used
+    row, pool, used = read_row(scores.rows, step), scores.rows.pool, scores.verdicts.used
     by_class = np.arange(row.classes)
     prior = pool[row.log_priors + by_class] + used[row.log_priors + by_class]
-    keys, firsts = _field_at(row, np.arange(row.fields))
+    keys, firsts = field_at(row, np.arange(row.fields))
     weights = used[keys]
     evidence = weights[:, None] * pool[np.add.outer(firsts, by_class)]
     logits = prior + evidence.sum(axis=0)

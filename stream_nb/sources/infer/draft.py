@@ -109,7 +109,7 @@ class _Drafter:
             records, rejections, _ = draw(log.batches(), builder)
             self._records += records
             self._reader_warnings += [*log.warnings, *map(str, rejections)]
-        self._events = builder.build(self._records)[0]
+        self._events = list(builder.build(self._records)[0])
         self._reader_warnings += builder.warnings
         if len(self._surveys) > 1:  # each label right after its event
             order = Shuffled(0)

@@ -6,10 +6,14 @@ run ahead by more than is remembered, so it waits for the partition that is behi
 
 import itertools
 import math
-from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 
+import numpy as np
+
+from stream_nb.compiled import Array
+from stream_nb.events.columns import picked
 from stream_nb.kafka.interface import Member, Offsets, Partition
 from stream_nb.records import Record
 
@@ -45,7 +49,7 @@ class Merger:
         return any(self._held.values())
 
     def add(self, records: Iterable[Record]) -> None:
-        for place, run in itertools.groupby(records, _place):
+        for place, run in itertools.groupby(records, attrgetter("source", "partition")):
             held = self._held[place]
             held += run
             self._latest[place] = held[-1].timestamp or 0.0
@@ -66,9 +70,8 @@ class Merger:
         if not is_backlog:
             self.backlog_from = None
         if not (self._merging or is_backlog):
-            return [
-                (self._lanes[it], self._release(it, None)) for it in self._held if self._held[it]
-            ]
+            holding = [place for place, held in self._held.items() if held]
+            return [(self._lanes[place], self._release(place, None)) for place in holding]
         horizons, overall = self._horizons(min(now - self._taken_at, _LONGEST_WAIT_SECONDS))
         self._taken_at = now
         times = {
@@ -76,19 +79,22 @@ class Merger:
             for place, held in self._held.items()
         }
         if most and is_backlog:
-            horizons = {lane: min(it, overall) for lane, it in horizons.items()}
-        counts = {it: bisect_right(times[it], horizons[self._lanes[it]]) for it in times}
-        if most and is_backlog:
-            counts, reached = _oldest({it: times[it][: counts[it]] for it in times}, most)
-            self.backlog_from = reached if counts else self.backlog_from
-        due: dict[int, tuple[list[float], list[Record]]] = defaultdict(lambda: ([], []))
-        for place in filter(counts.get, self._held):
-            lane_times, lane_records = due[self._lanes[place]]
-            lane_times += times[place][: counts[place]]
-            lane_records += self._release(place, counts[place])
+            horizons = {lane: min(own, overall) for lane, own in horizons.items()}
+        times = {
+            place: own[: own.searchsorted(horizons[self._lanes[place]], "right")]
+            for place, own in times.items()
+        }
+        if most and is_backlog and any(map(len, times.values())):
+            times, self.backlog_from = _oldest(times, most)
+        due: dict[int, tuple[list[Array], list[Record]]] = defaultdict(lambda: ([], []))
+        for place, own in times.items():
+            if len(own):
+                lane_times, lane_records = due[self._lanes[place]]
+                lane_times.append(own)
+                lane_records += self._release(place, len(own))
         return [
-            (lane, list(map(found.__getitem__, sorted(range(len(found)), key=order.__getitem__))))
-            for lane, (order, found) in due.items()
+            (lane, picked(records, np.concatenate(own).argsort(kind="stable").tolist()))
+            for lane, (own, records) in due.items()
         ]
 
     def _release(self, place: Partition, count: int | None) -> list[Record]:
@@ -119,33 +125,31 @@ def portions(ready: Lanes, limit: Callable[[], int] = lambda: PORTION_BYTES) -> 
     portion: Lanes = []
     size, most = 0, limit() if ready else 0
     for lane, records in ready:
-        start = 0
-        for end, record in enumerate(records, 1):
-            size += len(record.value)
+        while records:
+            sizes = size + np.cumsum([len(record.value) for record in records])
+            end = int(sizes.searchsorted(most)) + 1
+            portion.append((lane, records[:end]))
+            size, records = int(sizes[:end][-1]), records[end:]
             if size >= most:
-                yield [*portion, (lane, records[start:end])]
-                portion, size, start, most = [], 0, end, limit()
-        if start < len(records):
-            portion.append((lane, records[start:]))
+                yield portion
+                portion, size, most = [], 0, limit()
     if portion:
         yield portion
 
 
-def _oldest(times: dict[Partition, list[float]], most: int) -> tuple[dict[Partition, int], float]:
-    """How many records each partition gives, and the timestamp that they reach.
+def _oldest(times: dict[Partition, Array], most: int) -> tuple[dict[Partition, Array], float]:
+    """Returns each partition's part of the oldest times, and the timestamp that they reach.
 
     Among equal timestamps, the partitions take turns.
     """
-    ranked = ((time, rank, it) for it, each in times.items() for rank, time in enumerate(each))
-    due = sorted(ranked)[:most]
-    return Counter(place for _, _, place in due), due[-1][0] if due else 0.0
+    sizes, every = [len(own) for own in times.values()], np.concatenate([*times.values()])
+    due = np.lexsort((np.concatenate([np.arange(size) for size in sizes]), every))[:most]
+    counts = np.bincount(np.arange(len(sizes)).repeat(sizes)[due], minlength=len(sizes))
+    kept = {place: own[: counts[n]] for n, (place, own) in enumerate(times.items())}
+    return kept, float(every[due[-1]])
 
 
-def _place(record: Record) -> Partition:
-    return record.source, record.partition or 0
-
-
-def _rising_times(records: list[Record]) -> list[float]:
+def _rising_times(records: list[Record]) -> Array:
     """No record counts as later than one that follows it, so a wrong stamp holds nothing up."""
-    backwards = (record.timestamp or 0.0 for record in reversed(records))
-    return list(itertools.accumulate(backwards, min))[::-1]
+    backwards = np.array([record.timestamp or 0.0 for record in reversed(records)])
+    return np.minimum.accumulate(backwards)[::-1]
