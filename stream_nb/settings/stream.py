@@ -66,7 +66,7 @@ class WorkerSettings(Section):
     """Go on although unread input was deleted."""
     max_bad_records: Count = 500
     """Stop once bad records outnumber good ones by this many."""
-    batch_records: Count = 10_000
+    batch_records: Count = 20_000
     """The most records in one transaction."""
     snapshot_bytes: Bytes = ByteSize(16 * 10**6)
     """The least changelog between two snapshots."""

@@ -97,8 +97,8 @@ class Transaction:
 
     def consume(self, lane: int, batch: Batch) -> None:
         writer, rejections = self._writer(lane), list(batch.rejections)
-        last = {(record.source, record.partition or 0): record for record in batch.records}
-        self.advance({place: record.offset + 1 for place, record in last.items()})
+        last = {(record.source, record.partition or 0): record.offset for record in batch.records}
+        self.advance({place: offset + 1 for place, offset in last.items()})
         kinds = np.bincount(batch.events.by_sort(sort.kind for sort in batch.events.sorts))
         self.kinds.update({Kind(kind): n for kind, n in enumerate(kinds.tolist()) if n})
         by_owner = self._by_owner(writer, batch.events)
