@@ -56,13 +56,15 @@ def _events_a_second(bench: Bench, broker: LocalKafka, kind: str, count: int) ->
 
 def latency(bench: Bench) -> Iterator[str]:
     """The bare loop shows what Kafka itself takes, and busy cores show a wait for the processor."""
-    yield f"{RATE:,} events a second and their late labels, on {PARTITIONS} partitions"
+    yield f"{RATE:,} events a second and their late labels"
     names = {"bare": "bare kafka-python loop"} | {name: f"worker on {name}" for name in CLIENTS}
+    cases = [(kind, partitions) for partitions in (1, PARTITIONS) for kind in names]
     with kafka(bench) as broker:
-        runs = bench.rounds(*(partial(_steady_delays, bench, broker, kind) for kind in names))
-    for name, results in zip(names.values(), runs, strict=True):
+        _steady_delays(bench, broker, "bare", 1)  # A new broker is slow until Java has compiled it.
+        runs = bench.rounds(*(partial(_steady_delays, bench, broker, *case) for case in cases))
+    for (kind, partitions), results in zip(cases, runs, strict=True):
         found, own, busy = zip(*results, strict=True)
-        yield f"{name}: {percentiles(found)}"
+        yield f"{names[kind]}, with partitions: {partitions}; {percentiles(found)}"
         yield f"  it used {spread(own, 2)} cores, and the whole machine {spread(busy, 2)}"
 
 
@@ -72,12 +74,14 @@ def percentiles(runs: Iterable[list[float]]) -> str:
     return f"p50 {spread(p50, 0)} ms, p99 {spread(p99, 0)} ms"
 
 
-def _steady_delays(bench: Bench, broker: LocalKafka, kind: str) -> tuple[list[float], float, float]:
+def _steady_delays(
+    bench: Bench, broker: LocalKafka, kind: str, partitions: int
+) -> tuple[list[float], float, float]:
     """Returns ten seconds' delays after the warm-up, and the cores that it and the machine used."""
     warm_up = WARM_UP_SECONDS * RATE
     records = list(bench.late_labels("sms", warm_up + max(bench.scaled(10 * RATE), RATE)))
     client = kind if kind in CLIENTS else CLIENTS[0]
-    with BenchGroup(bench, broker, client, partitions=PARTITIONS) as group:
+    with BenchGroup(bench, broker, client, partitions=partitions) as group:
         if kind in CLIENTS:
             worker = group.start(*_SETTINGS).wait_ready()
         else:
