@@ -163,8 +163,8 @@ groups:
             an id came again with other features, so it was taken for a new event; if it is an
             edit of the old one, set labels.same_id = "update"
             {{- else if eq $labels.cause "events_pushed_out" -}}
-            events were forgotten for want of room, before their labels came; raise
-            labels.max_disk_bytes
+            a share of the events was forgotten for want of room, before their labels came;
+            raise labels.max_disk_bytes
             {{- else if eq $labels.cause "labels_pushed_out" -}}
             labels that were waiting for their events were forgotten for want of room, and no
             event was pushed out for them; check that their ids match the events', or raise

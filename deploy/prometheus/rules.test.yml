@@ -690,8 +690,8 @@ tests:
             exp_annotations:
               summary: 'Labels of g miss their events: events_pushed_out.'
               description: >-
-                events were forgotten for want of room, before their labels came; raise
-                labels.max_disk_bytes
+                a share of the events was forgotten for want of room, before their labels came;
+                raise labels.max_disk_bytes
               runbook: docs/runbook.md#streamnbjoinmisses
           - exp_labels: {job: g, cause: labels_pushed_out, severity: warning}
             exp_annotations:

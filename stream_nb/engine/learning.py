@@ -110,5 +110,6 @@ def score_and_learn(
         done.append(scores.work.steps)
         if done[-1]["serves"].any():
             parts.append((first, scores))
+        del scores  # or two parts would be in memory at once
     steps = done[1] if len(done) == 2 else np.concatenate(done)
     return Scored(steps, parts, present, served, actions)

@@ -19,6 +19,7 @@ from stream_nb.engine.engine import Engine
 from stream_nb.metrics.outcomes import OUTCOME, Outcomes
 from stream_nb.model.model import Model
 from stream_nb.settings.loading import validate_settings
+from stream_nb.sources import lines
 from tests.support.engine import Stream
 
 SECTIONS = [
@@ -269,5 +270,6 @@ def test_past_the_budget_a_mistake_is_scored_again_and_the_model_is_left_alone(m
 
 def test_an_explanation_that_was_not_served_says_so(report_of, monkeypatch):
     monkeypatch.setattr(mistakes, "_HELD_BYTES", 0)
-    page, _ = report_of(simulate(Simulation(features=2, label_delay=6000), 14_000))
+    monkeypatch.setattr(lines, "BATCH_RECORDS", 100)
+    page, _ = report_of(simulate(Simulation(features=2, label_delay=200), 2000))
     assert "not those that were served" in page.text

@@ -22,7 +22,7 @@ def record_of(value, offset=4812, source="events", partition=3, **rest):
 def built(builder, value, **record):
     """The event, or the rejection."""
     events, rejections = builder.build([record_of(value, **record)])
-    (result,) = events + rejections
+    (result,) = [*events, *rejections]
     return result
 
 

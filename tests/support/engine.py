@@ -3,6 +3,8 @@
 import gzip
 import json
 
+from msgspec.structs import replace
+
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.repair import Report, repair
 from stream_nb.events.builder import EventBuilder
@@ -38,8 +40,8 @@ class Stream:
         predictions = []
         for start in range(0, len(records), batch):
             decoded, rejections = self.builder.build(records[start : start + batch])
-            for event in decoded:
-                event.learn = learning
+            if not learning:
+                decoded = [replace(event, learn=False) for event in decoded]
             self.rejections += rejections
             for part in self.engine.batches(decoded, partition) if cut else [decoded]:
                 predictions += self._note(self.engine.process(part, partition, **options))

@@ -60,7 +60,8 @@ def shown(default):
     if default is None or default in ((), {}):
         return ""
     if isinstance(default, ByteSize):
-        default = f"{default // 10**6}MB" if default % 10**6 == 0 else f"{default >> 20}MiB"
+        units = {"GB": 10**9, "MB": 10**6, "MiB": 2**20}
+        default = next(f"{default // n}{unit}" for unit, n in units.items() if default % n == 0)
     return f"`{json.dumps(default).removesuffix('.0')}` "
 
 

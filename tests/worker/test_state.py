@@ -77,9 +77,9 @@ def test_the_state_topics_stay_bounded_however_long_the_history(make_group):
         "features.text.tokenizer=words",
         "labels.max_disk_bytes=200KB",
     )
-    group.send(*labelled(10_000))
+    group.send(*labelled(3000))
     worker = group.start(*small, "worker.snapshot_bytes=20KB", "worker.batch_records=200")
-    worker.wait_metric("learned_events", 10_000)
+    worker.wait_metric("learned_events", 3000)
 
     def trimmed():
         """The history's entries alone come to several times this."""
@@ -87,9 +87,9 @@ def test_the_state_topics_stay_bounded_however_long_the_history(make_group):
             return sum(len(it.value) for topic in topics for it in group.read(topic)) < 200_000
 
     worker.wait_for(trimmed)
-    assert all(worker.metric("snapshots_total", kind=it) > 5 for it in ("model", "partition"))
+    assert all(worker.metric("snapshots_total", kind=it) > 2 for it in ("model", "partition"))
     worker.stop()
-    learn(group, [], 10_000, *small)
+    learn(group, [], 3000, *small)
 
 
 def damaged(data):

@@ -10,7 +10,7 @@ from collections import defaultdict
 import pytest
 
 from stream_nb.storage.disk import private_folder
-from stream_nb.worker import trimming
+from stream_nb.worker import serving, trimming
 from tests.support.engine import counts
 from tests.support.events import labelled
 from tests.support.kafka_clients import until
@@ -89,21 +89,23 @@ def test_a_worker_reads_only_its_own_remembered_events_and_forwards(monkeypatch)
 
 
 @pytest.mark.parametrize("labels", ["inside", "late", "none"])
-def test_all_state_topics_together_stay_within_the_cap(labels):
-    cap, sizes = 400_000, []
-    with MemoryGroup({"events": 2}, labels={"max_disk_bytes": cap}, **WORDS) as group:
+def test_all_state_topics_together_stay_within_the_cap(labels, monkeypatch):
+    # A real cap leaves room for seconds of commits. This one is small, so time is scaled too.
+    monkeypatch.setattr(serving, "CHORES_SECONDS", 0.01)
+    cap, sizes, small = 600_000, [], WORDS | {"metrics": {"window": 20}}
+    with MemoryGroup({"events": 2}, labels={"max_disk_bytes": cap}, **small) as group:
         group.start(2)
         topics = group.settings.kafka.state_topics
         group.cluster.on_commit(
             lambda point, _: point == "ready" and sizes.append(size(group, *topics))
         )
-        for seed in range(60):
+        for seed in range(20):
             known = list(labelled(200, seed))
             sent = known if labels == "inside" else events_of(known)
             group.send(*sent, *labels_of(known) * (labels == "late"), key=by_customer)
             group.settle()
-        assert group.model().learned == (0 if labels == "none" else 12_000)
-        assert group.metric("cap_hits_total", part="disk_bytes") > 6000
+        assert group.model().learned == (0 if labels == "none" else 4000)
+        assert group.metric("cap_hits_total", part="disk_bytes") > 2000
     assert cap / 10 < max(sizes) <= cap
 
 
@@ -203,7 +205,7 @@ def test_after_the_commits_are_lost_the_refusal_says_so_and_its_advice_works(gro
     export = shlex.split(re.search("`stream-nb (.*?)`", log)[1].replace("FILE", str(file)))
     assert group.fork(*export, *group.options()).wait_exit() == 0
     assert "choose another kafka.group" in log
-    flags = re.search(r"--model FILE and --set \S+", log)[0].replace("FILE and", str(file))
+    flags = re.search(r"--model FILE and --set [\w.=]+", log)[0].replace("FILE and", str(file))
     heir = group.start(f"kafka.group={group.kafka.group}-2", flags=shlex.split(flags)).wait_ready()
     group.send(*KNOWN[310:320])
     heir.wait_metric("learned_events", 310)

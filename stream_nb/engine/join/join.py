@@ -97,7 +97,10 @@ class Join:
         has_features: Array = events.sizes > 0
         shape, sorts = self._state.bookmarks.shape, events.sorts
         awaits = [sort.kind is Kind.UNLABELLED and sort.width > 0 for sort in sorts]
-        flat = [sort.flat and sort.label is not None and not sort.lacks_id for sort in sorts]
+        flat = [
+            sort.flat and sort.kind is Kind.LABELLED and bool(sort.label) and not sort.lacks_id
+            for sort in sorts
+        ]
         if any(awaits) or (any(flat) and shape.names):
             marks = events.by_sort(awaits, bool), events.by_sort(flat, bool)
             has_features[shape.labels_among(events.features, events.sizes, *marks)] = False

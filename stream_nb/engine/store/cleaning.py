@@ -90,7 +90,7 @@ def make_room(store: EventStore, max_bytes: int, work_bytes: int, losses: Losses
         # To write records again also gathers them into large messages, which ends the overhead.
         spare = waiting.extent.size - (store.size - int(store.sizes[KEPT]))
         if spare < excess and labelled.extent.size:
-            work_bytes -= _drop_oldest_labelled(store, min(excess, work_bytes), losses)
+            work_bytes -= _drop_oldest_labelled(store, min(excess - spare, work_bytes), losses)
         elif waiting.extent.size:
             for run in store.scan(waiting, end=waiting.extent.end):
                 store.trim(run, keep_live=True)

@@ -133,13 +133,12 @@ def test_a_pause_is_soon_believed_only_while_pauses_are_a_habit():
 
 
 @pytest.mark.parametrize("span", [30 * DAY, 365 * DAY])
-def test_disorder_ages_no_event_by_a_window(span):
+def test_disorder_ages_no_event_by_a_window_once_the_stream_has_begun(span):
     ages = [
         read(np.random.default_rng(seed).uniform(0, span, 3000), tolerance=0.7 * DAY)["elapsed"]
         for seed in range(100)
     ]
-    print("AGES", sum(age[-1] > 7 * DAY for age in ages))
-    assert sum((age[500:] - age[:-500]).max() > 7 * DAY for age in ages) <= 5
+    assert max((age[550:] - age[50:-500]).max() for age in ages) < 7 * DAY
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 from stream_nb.engine import engine
 from stream_nb.engine.join.clock import LEAST_QUORUM
+from stream_nb.engine.store import cleaning
 from stream_nb.errors import InputError
 from stream_nb.metrics.tally import Tally
 from tests.support.engine import Stream, counts
@@ -198,6 +199,8 @@ def test_without_learning_labels_are_judged_and_change_nothing():
 @HALF_LIVES
 def test_batching_changes_no_join_even_at_the_bounds(half_life, monkeypatch):
     monkeypatch.setattr(engine, "_POINTS_IN_CAP", 8)
+    # How much room replaced records take does depend on the batches.
+    monkeypatch.setattr(cleaning, "_LOGS_SHARE", 10)
     events = [it | {"time": START + n} for n, it in enumerate(as_they_arrive(200, delay=15))]
     sections = {
         "model": {"half_life": half_life, "max_vocabulary": 300},
@@ -212,7 +215,7 @@ def test_batching_changes_no_join_even_at_the_bounds(half_life, monkeypatch):
     assert counts(streams[0].model) == counts(streams[1].model) == counts(streams[2].model)
     assert len({stream.lost("labels") for stream in streams}) == 1
     assert streams[0].total("corrected")
-    assert streams[0].lost("events_pushed_out")
+    assert streams[0].lost("kept_pushed_out")
 
 
 def test_a_long_delay_does_not_make_calibration_overshoot():

@@ -119,7 +119,7 @@ def test_progress_rises_to_one_and_files_can_be_read_again(write):
     for _ in range(2):
         steps = [(len(batch.records), log.progress) for batch in log.batches()]
         sizes, shares = zip(*steps, strict=True)
-        assert (sum(sizes), max(sizes)) == (90_000, 4096)
+        assert (sum(sizes), max(sizes)) == (90_000, 16_384)
         assert list(shares) == sorted(shares)
         assert shares[0] < 0.3
         assert log.progress == 1
