@@ -22,7 +22,7 @@ def check_outputs(
         if path is None:
             continue
         real = os.path.realpath(path)
-        fault = _fault(path, real, [it for it in inputs if it is not None])
+        fault = _fault(path, real, [name for name in inputs if name is not None])
         if fault is None and flag in plain and is_special(path):
             fault = "that is a device or a pipe; name a plain file"
         if fault is None and taken.setdefault(real, flag) != flag:

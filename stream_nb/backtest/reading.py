@@ -72,7 +72,7 @@ class EventReader:
         self._builder = EventBuilder(self._settings)
         self._amount_warnings: list[str] | None = None
         self._notes = notes
-        half_lives = (settings.of_model(it).model.half_life for it in settings.model_names)
+        half_lives = (settings.of_model(name).model.half_life for name in settings.model_names)
         if settings.source.shuffle_seed is not None and str in map(type, half_lives):
             raise InputError(
                 "model.half_life is a duration, which needs the events in time order; "

@@ -46,7 +46,7 @@ class Scorecard:
         self._outcomes += len(run.outcomes)
         for tally, (outcomes, revisions) in (
             (self.tally, (run.outcomes, run.revisions)),
-            *((self._baselines[name], it) for name, it in guessed.items()),
+            *((self._baselines[name], own) for name, own in guessed.items()),
         ):
             tally.add(outcomes)
             tally.revise(revisions.since(self._first_outcome))
@@ -108,5 +108,5 @@ class Scorecard:
         if action not in self._loss:
             return None
         costs, classes = self._loss[action], self.tally.classes
-        total = sum(costs.get(name, 0) * it.support for name, it in classes.items())
+        total = sum(costs.get(name, 0) * own.support for name, own in classes.items())
         return ratio(total, self.tally.count)

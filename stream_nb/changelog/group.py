@@ -243,7 +243,7 @@ class GroupState:
             commit = commits.checkpoint_of(progress, owned.windows, self.engine.models)
             kind, owned.checkpoint = chunks.CHECKPOINT, changelog.commit
         elif result:
-            window = owned.windows[self.engine.answering].capacity
+            window = owned.windows[self.engine.champion].capacity
             commit = commits.commit_of(progress, result, window)
         changelog.taught_at = changelog.commit if commit.teaches else changelog.taught_at
         self._unconfirmed += [(number, commit)] if self.mirror else []

@@ -79,14 +79,14 @@ def missing(engine: Engine) -> list[str]:
 
 def complete(engine: Engine, stores: Collection[EventStore], pulse: Callable[[], None]) -> set[str]:
     """Starts the missing models, from all the group's stores. Returns their keys."""
-    settings, models, parent = engine.settings, engine.models, engine.answering
+    settings, models, parent = engine.settings, engine.models, engine.champion
     started = {
         start_model(models, name, settings, parent, _examples(engine, stores, name, pulse))
         for name in missing(engine)
     }
     if not models.names[parent]:
         models.remove(parent)
-    engine.answer_with(models.named(settings.predictions.model))
+    engine.set_champion(models.named(settings.predictions.model))
     return started
 
 
@@ -155,7 +155,7 @@ def _examples(
 ) -> Iterator[list[Example]]:
     """Gives the kept events that the answering model has learned, oldest first."""
     own = engine.settings.of_model(name)
-    start = start_after(engine.models, engine.answering, own)
+    start = start_after(engine.models, engine.champion, own)
     in_labels = Clock.of(own.model.half_life).in_labels
 
     def learned(store: EventStore) -> Iterator[tuple[float, Example]]:

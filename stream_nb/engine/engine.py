@@ -147,15 +147,15 @@ class Engine:
             models = Models(Numbering.of(model))
             models.add(DEFAULT, DEFAULT, model)
         self.models, self.settings = models, settings or model.settings
-        self.answer_with(model)
+        self.set_champion(model)
         self.partitions: dict[int, PartitionState] = {}  # a driver may put in its own
         self.sizes_elsewhere: dict[int, int] = {}  # of the stores that other workers hold
         self.retention = Retention.of(self.settings)
 
-    def answer_with(self, model: Model) -> None:
+    def set_champion(self, model: Model) -> None:
         self.model = model
-        self.answering = next(key for key, each in self.models.items() if each is model)
-        self.running_order = sorted(self.models, key=lambda key: key != self.answering)
+        self.champion = next(key for key, each in self.models.items() if each is model)
+        self.running_order = sorted(self.models, key=lambda key: key != self.champion)
 
     def partition(self, number: int) -> PartitionState:
         """One that the driver has not provided is made here, in memory alone."""
@@ -204,7 +204,7 @@ class Engine:
         sampling = Sampling(self.settings, self.models.under_policy)
         marks, runs = Marks(plan, sampling), {}
         for key in self.running_order:
-            model, name, answers = self.models[key], self.models.names[key], key == self.answering
+            model, name, answers = self.models[key], self.models.names[key], key == self.champion
             scored = score_and_learn(
                 self.models,
                 key,

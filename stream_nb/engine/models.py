@@ -78,7 +78,7 @@ class Models(dict[str, Model]):
         del self[key], self.names[key], self.digests[key], self.starts[key]
 
     def named(self, name: str) -> Model:
-        return next(self[key] for key, it in self.names.items() if it == name)
+        return next(self[key] for key, own in self.names.items() if own == name)
 
     def teach(
         self, partition: int, classes: Sequence[str], updates: Array, features: list[bytes]

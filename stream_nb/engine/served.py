@@ -92,7 +92,7 @@ class Stored:
         require(((weights >= 0) & (weights < 1e15)).all(), "a served prediction is impossible")
         self._entries = list(_entries(stored._replace(starts=ends)))
 
-    def answering(self) -> list[str | None]:
+    def champions(self) -> list[str | None]:
         """Returns the key of the model that answered each."""
         keys, places = numbered(
             self._entries[0].keys if self._entries else Spans.empty(self._count)

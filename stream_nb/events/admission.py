@@ -26,10 +26,10 @@ class Admission:
         self._converters = {
             name: Converter(settings.of_model(name).features) for name in settings.model_names
         }
-        self._answering = self._converters[settings.predictions.model]
+        self._champion = self._converters[settings.predictions.model]
         self.admit: Callable[[Flat], Flat] | None = None  # where there is anything to do
         if settings.features and not settings.models:
-            self.admit = self._answering.admit
+            self.admit = self._champion.admit
         elif settings.features or any(model.features for model in settings.models.values()):
             self.admit = self._for_all
         caps = [settings.of_model(name).model for name in settings.model_names]
@@ -60,7 +60,7 @@ class Admission:
         return all(converter.ignores(name) for converter in self._converters.values())
 
     def _for_all(self, features: Flat) -> Flat:
-        used = self._answering.admit(features)
+        used = self._champion.admit(features)
         if len(used) == len(features):
             return used
         return {

@@ -52,7 +52,7 @@ def to_epoch(value: object, unit: TimeUnit | None = None) -> float | None:
 def is_compact_date(value: object) -> bool:
     """Tells whether a value spells a date in digits, which only the unit "yyyymmdd" reads.
 
-    >>> [is_compact_date(it) for it in (20240101, "2024010112", 1704110400, 20240101120000)]
+    >>> [is_compact_date(time) for time in (20240101, "2024010112", 1704110400, 20240101120000)]
     [True, True, False, False]
     """
     return to_epoch(value, "yyyymmdd") not in (None, to_epoch(value))

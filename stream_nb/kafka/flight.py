@@ -5,21 +5,25 @@ import time
 from collections.abc import Sequence
 
 from stream_nb.kafka.deadlines import in_background
-from stream_nb.kafka.interface import Lease, Offsets, Outgoing, Transactor
+from stream_nb.kafka.interface import Assignment, Offsets, Outgoing, Transactor
 
 
 class Flight:
     """Starts a commit. Leave the transactor alone until `commit` has returned or raised."""
 
     def __init__(
-        self, transactor: Transactor, records: Sequence[Outgoing], offsets: Offsets, lease: Lease
+        self,
+        transactor: Transactor,
+        records: Sequence[Outgoing],
+        offsets: Offsets,
+        assignment: Assignment,
     ) -> None:
         self._accepted = accepted = threading.Event()
 
         def run() -> float:
             started = time.monotonic()
             try:
-                transactor.commit(records, offsets, lease, accepted.set)
+                transactor.commit(records, offsets, assignment, accepted.set)
             finally:
                 accepted.set()
             return time.monotonic() - started

@@ -41,10 +41,10 @@ class Outgoing(msgspec.Struct, gc=False):
     partition: int | None = None  # None: by the key, hashed as Java's client does
 
 
-class Lease(NamedTuple):
+class Assignment(NamedTuple):
     """The right to commit for some partitions, until the group next rebalances."""
 
-    serial: int  # differs after every rebalance, and after any poll that gave no lease
+    serial: int  # differs after every rebalance, and after any poll that gave no assignment
     partitions: frozenset[Partition]
     token: object  # the group metadata of exactly this assignment; the broker fences by it
 
@@ -52,14 +52,14 @@ class Lease(NamedTuple):
 class Member(Protocol):
     """A read-committed consumer in the group. Equal partition numbers go to the same member."""
 
-    def poll(self, timeout: float, max_records: int) -> tuple[Lease | None, list[Record]]:
-        """Returns as soon as there are records, and gives none without a lease.
+    def poll(self, timeout: float, max_records: int) -> tuple[Assignment | None, list[Record]]:
+        """Returns as soon as there are records, and gives none without an assignment.
 
-        The partitions of a new lease start paused, and give nothing until `start`.
+        The partitions of a new assignment start paused, and give nothing until `start`.
         """
 
     def start(self, offsets: Offsets) -> None:
-        """Seeks and resumes. If the lease has ended meanwhile, the next poll shows that."""
+        """Seeks and resumes. If the assignment has ended meanwhile, the next poll shows that."""
 
     def pause(self, partitions: Collection[Partition]) -> None:
         """Stops these until `start` names them again."""
@@ -97,10 +97,10 @@ class Transactor(Protocol):
         self,
         records: Sequence[Outgoing],
         offsets: Offsets,
-        lease: Lease,
+        assignment: Assignment,
         accepted: Callable[[], None] = lambda: None,
     ) -> None:
-        """Commits all of it or none, fenced by the lease; `offsets` is never empty.
+        """Commits all of it or none, fenced by the assignment; `offsets` is never empty.
 
         It calls `accepted` once the broker has taken the offsets. After that, a rebalance does not
         fail it. After an error the outcome is unknown, and the transactor must be closed.

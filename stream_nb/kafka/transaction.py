@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from stream_nb.errors import Unavailable
 from stream_nb.kafka import tuning
 from stream_nb.kafka.faults import Unanswered
-from stream_nb.kafka.interface import Lease, Offsets, Outgoing
+from stream_nb.kafka.interface import Assignment, Offsets, Outgoing
 from stream_nb.kafka.quotas import Quota
 
 
@@ -32,7 +32,7 @@ class StepwiseTransactor(ABC):
         self,
         records: Sequence[Outgoing],
         offsets: Offsets,
-        lease: Lease,
+        assignment: Assignment,
         accepted: Callable[[], None] = lambda: None,
     ) -> None:
         # kafka-python would carry a failed transaction's offsets into the next.
@@ -45,7 +45,7 @@ class StepwiseTransactor(ABC):
             self.begin()
             # First, also since the broker may still be ending the last transaction. Clients retry
             # this request after retry.backoff.ms, but a first record's only after a fixed 20 ms.
-            self.send_offsets(offsets, lease)
+            self.send_offsets(offsets, assignment)
             accepted()
             self.send_records(records)
             self.end()
@@ -66,8 +66,8 @@ class StepwiseTransactor(ABC):
         """Returns once the broker has them all."""
 
     @abstractmethod
-    def send_offsets(self, offsets: Offsets, lease: Lease) -> None:
-        """Adds the offsets to the transaction. The broker refuses them if the lease is old."""
+    def send_offsets(self, offsets: Offsets, assignment: Assignment) -> None:
+        """Adds the offsets to the transaction. The broker refuses them if the assignment is old."""
 
     @abstractmethod
     def end(self) -> None: ...

@@ -73,7 +73,7 @@ class Model:
     @property
     def keyed(self) -> dict[str, KeyedTable]:
         """The families that count tokens and values one by one."""
-        return {it.name: it for it in self.families if isinstance(it, KeyedTable)}
+        return {family.name: family for family in self.families if isinstance(family, KeyedTable)}
 
     def sizes(self) -> dict[str, tuple[int, int]]:
         """Each bounded part's size and its cap. Of tables under one cap, the fullest counts."""

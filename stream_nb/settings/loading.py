@@ -68,7 +68,7 @@ def validate_settings(tree: Mapping[str, Any]) -> Settings:
     except ValidationError as error:
         raise InputError("\n".join(map(_describe, error.errors()))) from None
     except NamedModelError as fault:
-        lines = (_describe(it, f"models.{fault.name}.") for it in fault.error.errors())
+        lines = (_describe(error, f"models.{fault.name}.") for error in fault.error.errors())
         raise InputError("\n".join(lines)) from None
 
 

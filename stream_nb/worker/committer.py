@@ -1,4 +1,4 @@
-"""Commits under one lease, and keeps that lease alive.
+"""Commits under one assignment, and keeps that assignment alive.
 
 The state in memory runs ahead of Kafka by one transaction at most. If anything fails, the worker
 drops all of it and restores.
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from stream_nb.changelog.reader import StateReader
 from stream_nb.events.builder import EventBuilder
 from stream_nb.kafka.flight import Flight
-from stream_nb.kafka.interface import Broker, Lease, Member, Offsets, Outgoing, Transactor
+from stream_nb.kafka.interface import Assignment, Broker, Member, Offsets, Outgoing, Transactor
 from stream_nb.records import LAST_TIME, Record
 from stream_nb.settings import Settings
 from stream_nb.worker.api.replica import Replica
@@ -24,7 +24,7 @@ TRANSACTION_BYTES = 4 * 2**20  # of a snapshot: well within the transaction time
 
 
 class Interrupted(Exception):
-    """The lease has ended or the worker is stopping. A commit in flight may still succeed."""
+    """The assignment has ended or the worker is stopping. A commit in flight may still succeed."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Tools:
 class Committer:
     """A commit that is not waited for goes on beside the caller, who must `settle` in the end."""
 
-    def __init__(self, tools: Tools, lease: Lease) -> None:
-        self.tools, self.lease = tools, lease
+    def __init__(self, tools: Tools, assignment: Assignment) -> None:
+        self.tools, self.assignment = tools, assignment
         self._state = tools.reader.state
         self.commits = 0  # that have succeeded
         self._flight: Flight | None = None
@@ -65,7 +65,7 @@ class Committer:
         # 1. Score and learn in memory, and write down what changed beside the predictions.
         yield transaction
         if records := transaction.records():
-            # 2. Commit them with the offsets, fenced by the lease.
+            # 2. Commit them with the offsets, fenced by the assignment.
             self._send(records)
             self._unsettled = transaction
             if wait or self._is_under_quota:
@@ -113,8 +113,8 @@ class Committer:
         self._beat()
         if self._flight:
             self._flight.commit_offsets()  # before the poll, which may join a new generation
-        lease, records = self.tools.member.poll(timeout, max_records)
-        if lease is None or lease.serial != self.lease.serial:
+        assignment, records = self.tools.member.poll(timeout, max_records)
+        if assignment is None or assignment.serial != self.assignment.serial:
             raise Interrupted
         for record in records:
             # A broker may take any number. One in nanoseconds is more than the state can hold.
@@ -134,8 +134,8 @@ class Committer:
     def _send(self, records: Sequence[Outgoing], offsets: Offsets | None = None) -> None:
         self.settle()
         self.room()
-        offsets = offsets or self._state.offsets(self.lease.partitions)
-        self._flight = Flight(self.tools.transactor, records, offsets, self.lease)
+        offsets = offsets or self._state.offsets(self.assignment.partitions)
+        self._flight = Flight(self.tools.transactor, records, offsets, self.assignment)
 
     @property
     def _is_under_quota(self) -> bool:

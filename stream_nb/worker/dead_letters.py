@@ -27,7 +27,9 @@ def dead_letter(rejection: Rejection, topic: str, max_bytes: int) -> Outgoing:
         DETAIL: rejection.detail,
     }
     size = (
-        len(key or b"") + len(value) + sum(len(name) + len(it or b"") + 8 for name, it in headers)
+        len(key or b"")
+        + len(value)
+        + sum(len(name) + len(each or b"") + 8 for name, each in headers)
     )
     if size > max_bytes - _ROOM_FOR_HEADERS:
         notes[TRUNCATED] = size
@@ -45,7 +47,7 @@ def count_bad_records(
     """
     if not rejections:
         return max(count - len(records), 0)
-    bad = {id(it.record): it for it in rejections}
+    bad = {id(each.record): each for each in rejections}
     for record in records:
         rejection = bad.get(id(record))
         count = count + 1 if rejection else max(count - 1, 0)

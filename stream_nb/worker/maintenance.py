@@ -97,9 +97,9 @@ class Maintenance:
         offsets = self._trimmer.mark_now()
         for own, end in [(own, own.extent.end) for own in store.logs]:
             while own.extent.first < end:
-                run = store.oldest(own, end, self._committer.room() // 2)
+                segment = store.oldest(own, end, self._committer.room() // 2)
                 with self._transaction() as transaction:
-                    store.trim(run, keep_live=True)
+                    store.trim(segment, keep_live=True)
                     transaction.touch(number)
                 yield
         self._trimmer.mark_now()

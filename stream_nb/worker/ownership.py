@@ -1,4 +1,4 @@
-"""Which partitions of the state a lease brings. Kafka shares out and fences input partitions only.
+"""Which partitions of the state an assignment brings. Kafka assigns and fences only the input's.
 
 Whoever has partition n of one input, the anchor, owns partition n of the state. Under routing by
 key all inputs are shared out alike, so any would do.
@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from stream_nb.changelog.group import GroupState
 from stream_nb.errors import InputError
-from stream_nb.kafka.interface import Lease
+from stream_nb.kafka.interface import Assignment
 
 
 def recorded_anchor(state: GroupState) -> str | None:
@@ -36,5 +36,5 @@ def check_all_owned(state: GroupState, anchor: str, partitions: int) -> None:
         )
 
 
-def partitions_of(lease: Lease, anchor: str) -> list[int]:
-    return sorted(number for topic, number in lease.partitions if topic == anchor)
+def partitions_of(assignment: Assignment, anchor: str) -> list[int]:
+    return sorted(number for topic, number in assignment.partitions if topic == anchor)

@@ -24,18 +24,18 @@ class Restore:
 
     def __init__(self, committer: Committer, counts: Mapping[str, int]) -> None:
         self._committer, self._counts = committer, counts
-        self._tools, self._lease = committer.tools, committer.lease
+        self._tools, self._assignment = committer.tools, committer.assignment
         self._settings, self._reader = self._tools.settings, self._tools.reader
         self._state = self._reader.state
 
     def restore(self, first_model: bytes | None) -> int:
         """Returns how many partitions the state has. `first_model` is for one that has no state."""
-        state, places = self._state, self._lease.partitions
+        state, places = self._state, self._assignment.partitions
         # This waits out the last owner's open transaction, so the state can gain nothing after it.
         committed = self._tools.member.committed(places) if places else {}
         while not (state.loaded or self._reader.load_models(self._committer.pulse)):
             anchor = ownership.anchor_of(state, self._counts)
-            if LEADER in ownership.partitions_of(self._lease, anchor):
+            if LEADER in ownership.partitions_of(self._assignment, anchor):
                 self._found_group(first_model, committed)
                 first_model = None
             else:
@@ -50,17 +50,17 @@ class Restore:
         return self._counts[anchor]
 
     def _restore_partitions(self) -> str:
-        """Restores those that the lease brings. Returns the anchor."""
+        """Restores those that the assignment brings. Returns the anchor."""
         state = self._state
         if models.missing(state.engine):
             self._start_missing_models()
         if len(self._settings.kafka.input) > 1 and not ownership.recorded_anchor(state):
             self._reader.catch_up((), self._committer.pulse)
         anchor = ownership.anchor_of(state, self._counts)
-        owned = ownership.partitions_of(self._lease, anchor)
+        owned = ownership.partitions_of(self._assignment, anchor)
         self._reader.catch_up(owned, self._committer.pulse)
         ownership.check_all_owned(state, anchor, self._counts[anchor])
-        while self._lease.partitions and not owned:
+        while self._assignment.partitions and not owned:
             self._tools.monitor.warn(
                 "anchor",
                 f"this worker has input to read but no partition of {anchor}, so it cannot commit; "
@@ -82,7 +82,7 @@ class Restore:
     def _settle(self, anchor: str, committed: Offsets) -> None:
         """Records a first start, an accepted gap and our settings, and renews expired offsets."""
         state = self._state
-        stored = state.offsets(self._lease.partitions)
+        stored = state.offsets(self._assignment.partitions)
         starts = self._start_offsets(stored, committed)
         owners = state.owners or self._counts[anchor] * self._settings.routes_by_id
         if owners and not self._settings.routes_by_id:
@@ -120,7 +120,7 @@ class Restore:
         self._start_offsets({}, committed)  # A gap is refused before anything is written.
         settings = self._settings
         model = saved.restore(saved.parse(stored), settings) if stored else Model(settings)
-        place = min(place for place in self._lease.partitions if place[1] == LEADER)
+        place = min(place for place in self._assignment.partitions if place[1] == LEADER)
         offsets = {place: committed.get(place, 0)}
         for piece in Snapshots(self._state).of_models(first_engine(model)):
             self._committer.pulse()
@@ -128,7 +128,11 @@ class Restore:
         log.info("started the group's state, from a model of %d labels", model.learned)
 
     def _start_offsets(self, stored: Offsets, committed: Offsets) -> Offsets:
-        places, worker, broker = self._lease.partitions, self._settings.worker, self._tools.broker
+        places, worker, broker = (
+            self._assignment.partitions,
+            self._settings.worker,
+            self._tools.broker,
+        )
         if not places:
             return {}
         firsts, ends = broker.first_offsets(places), broker.end_offsets(places)

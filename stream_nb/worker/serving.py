@@ -1,4 +1,4 @@
-"""The work under one lease, once its state is restored: commit batch after batch."""
+"""The work under one assignment, once its state is restored: commit batch after batch."""
 
 import logging
 import time
@@ -35,7 +35,11 @@ class Serving:
     """The group's state has so many `partitions` in all."""
 
     def __init__(self, committer: Committer, partitions: int) -> None:
-        self._committer, self._tools, self._lease = committer, committer.tools, committer.lease
+        self._committer, self._tools, self._assignment = (
+            committer,
+            committer.tools,
+            committer.assignment,
+        )
         self._settings, self._member = self._tools.settings, self._tools.member
         self._reader, self._state = self._tools.reader, self._tools.reader.state
         self._input_room = partial(committer.input_room, PORTION_BYTES)
@@ -159,7 +163,7 @@ class Serving:
 
     def _chores(self, *, idle: bool) -> None:
         self._trimmer.trim()
-        state, places, monitor = self._state, self._lease.partitions, self._tools.monitor
+        state, places, monitor = self._state, self._assignment.partitions, self._tools.monitor
         checkpoints = self._snapshots.needing_checkpoints()
         with self._committer.transaction() as transaction:
             transaction.make_room()
@@ -189,11 +193,11 @@ class Serving:
             )
 
     def _pause(self) -> None:
-        self._member.pause(self._lease.partitions)
+        self._member.pause(self._assignment.partitions)
         self._committer.pulse()
 
     def _resume(self) -> None:
-        starts = self._state.offsets(sorted(self._lease.partitions))
+        starts = self._state.offsets(sorted(self._assignment.partitions))
         lane_of: Callable[[int], int] = (lambda _: 0) if self._state.owners else int
         limit = self._settings.worker.batch_records
         self._merger = Merger(self._member, starts, lane_of, limit, time.monotonic())

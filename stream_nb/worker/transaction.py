@@ -27,7 +27,7 @@ from stream_nb.records import MAX_CARRIED_BYTES, Record, Rejection, traces
 from stream_nb.worker.dead_letters import count_bad_records, dead_letter
 
 
-class Batch(NamedTuple):
+class LaneBatch(NamedTuple):
     """Records of one lane: a partition number or, under routing by id, all that we read."""
 
     records: list[Record]
@@ -35,10 +35,10 @@ class Batch(NamedTuple):
     rejections: list[Rejection]
 
 
-Batches = list[tuple[int, Batch]]  # each with its lane
+Batches = list[tuple[int, LaneBatch]]  # each with its lane
 
 
-def read_batch(builder: EventBuilder, records: list[Record]) -> Batch:
+def read_batch(builder: EventBuilder, records: list[Record]) -> LaneBatch:
     """It changes nothing, so it may be tried again when a schema registry is down."""
     detail = f"the key is over {MAX_CARRIED_BYTES:,} bytes"
     usable, oversized = records, []
@@ -46,7 +46,7 @@ def read_batch(builder: EventBuilder, records: list[Record]) -> Batch:
         oversized = [Rejection(bad, "too_large", detail) for bad in records if _key_too_large(bad)]
         usable = [record for record in records if not _key_too_large(record)]
     events, rejections = builder.build(usable)
-    return Batch(records, events, oversized + rejections)
+    return LaneBatch(records, events, oversized + rejections)
 
 
 def within_memory(engine: Engine, batches: Batches) -> Iterator[Batches]:
@@ -60,7 +60,7 @@ def within_memory(engine: Engine, batches: Batches) -> Iterator[Batches]:
         bounds = [0, *(places[id(part.records[0])] for part in parts[1:]), len(records)]
         for part, (start, end) in zip(parts, pairwise(bounds), strict=True):
             refused = [bad for bad in rejections if start <= places[id(bad.record)] < end]
-            yield [(lane, Batch(records[start:end], part, refused))]
+            yield [(lane, LaneBatch(records[start:end], part, refused))]
 
 
 class Transaction:
@@ -95,7 +95,7 @@ class Transaction:
             self._state.advance(number, moved)
             self.touch(number)
 
-    def consume(self, lane: int, batch: Batch) -> None:
+    def consume(self, lane: int, batch: LaneBatch) -> None:
         writer, rejections = self._writer(lane), list(batch.rejections)
         last = {(record.source, record.partition or 0): record.offset for record in batch.records}
         self.advance({place: offset + 1 for place, offset in last.items()})
@@ -217,7 +217,7 @@ class Transaction:
         self._outgoing += self._state.record(number, result, checkpoint=checkpoint)
         self._unrecorded.discard(number)
 
-    def _reject(self, rejections: list[Rejection], batch: Batch) -> None:
+    def _reject(self, rejections: list[Rejection], batch: LaneBatch) -> None:
         """The dead letters keep the order of the input."""
         bad = {id(rejection.record): rejection for rejection in rejections}
         if bad:

@@ -1,4 +1,4 @@
-"""The worker's life: connect, wait for a lease, work under it, and recover from faults.
+"""The worker's life: connect, wait for an assignment, work under it, and recover from faults.
 
 connecting -> joining -> restoring -> serving
                  ^-----------+----------+      a rebalance keeps the state in memory
@@ -22,7 +22,7 @@ from stream_nb.engine.warming import warm_up
 from stream_nb.errors import DiskFault, StateError, Unavailable
 from stream_nb.events.builder import EventBuilder
 from stream_nb.kafka import connect
-from stream_nb.kafka.interface import Broker, Lease, Member, OffsetGone
+from stream_nb.kafka.interface import Assignment, Broker, Member, OffsetGone
 from stream_nb.model.model import Model
 from stream_nb.model.store import saved
 from stream_nb.settings import Settings
@@ -117,7 +117,7 @@ class Worker:
                             return
 
     def _work(self, broker: Broker, member: Member) -> None:
-        """Works under lease after lease on one state in memory, which is dropped on the way out."""
+        """Works through assignments on one state in memory, which is dropped on the way out."""
         gc.collect()  # The last state may linger in a fault's traceback, and it is large.
         settings, monitor = self._settings, self._monitor
         partitions = self._prepare_topics(broker)
@@ -145,17 +145,17 @@ class Worker:
                 self.replica,
                 self._pace,
             )
-            while lease := self._await_lease(member):
+            while assignment := self._await_assignment(member):
                 if self._prepare_topics(broker) != partitions:
                     return
-                if self._is_whole(lease):
-                    self._work_under(tools, lease)
+                if self._is_whole(assignment):
+                    self._work_under(tools, assignment)
                 else:
                     self._sleep(0.2)
 
-    def _work_under(self, tools: Tools, lease: Lease) -> None:
+    def _work_under(self, tools: Tools, assignment: Assignment) -> None:
         try:
-            started, committer = time.monotonic(), Committer(tools, lease)
+            started, committer = time.monotonic(), Committer(tools, assignment)
             counts = tools.broker.partition_counts(self._settings.kafka.input)
             partitions = Restore(committer, counts).restore(self._first_model)
             serving = Serving(committer, partitions)
@@ -180,15 +180,15 @@ class Worker:
             *(seconds, engine.model.learned, owned),
         )
 
-    def _await_lease(self, member: Member) -> Lease | None:
+    def _await_assignment(self, member: Member) -> Assignment | None:
         kafka, waited = self._settings.kafka, 0.0
         while not self._stopping:
             self._monitor.beat()
             started = time.monotonic()
-            lease, _ = member.poll(0.1, 1)
-            if lease:
-                member.pause(lease.partitions)
-                return lease
+            assignment, _ = member.poll(0.1, 1)
+            if assignment:
+                member.pause(assignment.partitions)
+                return assignment
             waited += min(time.monotonic() - started, 1)  # A freeze of our own does not count.
             if waited > kafka.session_timeout_ms / 1000 + JOIN_SECONDS:
                 raise _NotJoined(
@@ -197,9 +197,9 @@ class Worker:
                 )
         return None
 
-    def _is_whole(self, lease: Lease) -> bool:
+    def _is_whole(self, assignment: Assignment) -> bool:
         """While partitions are being added, one topic may have a number that another lacks."""
-        inputs, places = self._settings.kafka.input, lease.partitions
+        inputs, places = self._settings.kafka.input, assignment.partitions
         return self._settings.routes_by_id or all(
             (topic, number) in places for topic in inputs for _, number in places
         )

@@ -50,14 +50,16 @@ def numbered(count):
 
 
 def settled(members):
-    """Their leases, once all are of one generation and none of them changes any more."""
+    """Their assignments, once all are of one generation and none of them changes any more."""
     seen = []
 
     def agreed():
-        leases = [member.poll(0.01, 10)[0] for member in members]
-        places = [place for lease in leases if lease for place in lease.partitions]
-        seen.append(leases if all(leases) and len(places) == len(set(places)) else None)
-        return seen[-1] if seen[-3:] == [leases] * 3 else None
+        assignments = [member.poll(0.01, 10)[0] for member in members]
+        places = [
+            place for assignment in assignments if assignment for place in assignment.partitions
+        ]
+        seen.append(assignments if all(assignments) and len(places) == len(set(places)) else None)
+        return seen[-1] if seen[-3:] == [assignments] * 3 else None
 
     return until(agreed)
 
@@ -105,18 +107,18 @@ def test_records_and_offsets_commit_together(clients):
     clients.send(clients.events, numbered(3))
     place = (clients.events, 0)
     member, transactor = clients.member(), clients.transactor()
-    lease = join(member)
-    assert lease.partitions == {place}
+    assignment = join(member)
+    assert assignment.partitions == {place}
     assert member.committed([place]) == {}
-    assert member.poll(0.2, 100) == (lease, [])
+    assert member.poll(0.2, 100) == (assignment, [])
 
     member.start({place: 0})
     records = take(member, 3)
     assert member.positions() == member.ends() == {place: 3}
-    transactor.commit([Outgoing(clients.output, r.value) for r in records], {place: 3}, lease)
+    transactor.commit([Outgoing(clients.output, r.value) for r in records], {place: 3}, assignment)
     assert member.committed([place]) == {place: 3}
     assert values(clients.read(clients.output)) == numbered(3)
-    transactor.commit([], {place: 2}, lease)
+    transactor.commit([], {place: 2}, assignment)
     assert member.committed([place]) == {place: 2}
 
 
@@ -125,12 +127,12 @@ def test_a_record_too_large_for_its_topic_commits_nothing(clients):
     clients.create(clients.events, config={"max.message.bytes": "1000"})
     place = (clients.events, 0)
     member, transactor = clients.member(), clients.transactor()
-    lease = join(member)
+    assignment = join(member)
     records = [Outgoing(clients.output, b"fits"), Outgoing(clients.events, b"x" * 2000)]
     with pytest.raises(InputError, match=rf"{clients.events}.*max\.message\.bytes"):
-        transactor.commit(records, {place: 7}, lease)
+        transactor.commit(records, {place: 7}, assignment)
     with pytest.raises(Unavailable, match="earlier commit"):
-        transactor.commit([], {place: 8}, lease)
+        transactor.commit([], {place: 8}, assignment)
     transactor.close()
     assert member.committed([place]) == {}
     assert clients.read(clients.output) == []
@@ -140,12 +142,12 @@ def test_one_lost_record_among_many_small_ones_commits_nothing(clients):
     clients.create(clients.events)
     clients.create(clients.output, partitions=4, config={"max.message.bytes": "1000"})
     place, member = (clients.events, 0), clients.member()
-    lease, transactor = join(member), clients.transactor()
+    assignment, transactor = join(member), clients.transactor()
     # The large one is alone on its partition, so no other record's report can give it away.
     records = [Outgoing(clients.output, b"fits", b"a") for _ in range(9)]
     records.insert(5, Outgoing(clients.output, b"x" * 2000, b"d"))
     with pytest.raises(InputError, match=rf"{clients.output}.*max\.message\.bytes"):
-        transactor.commit(records, {place: 7}, lease)
+        transactor.commit(records, {place: 7}, assignment)
     transactor.close()
     assert member.committed([place]) == {}
     assert clients.read(clients.output) == []
@@ -183,7 +185,7 @@ def test_open_and_aborted_transactions_are_invisible_and_positions_pass_them(cli
     until(past_the_marker)
 
 
-def test_a_rebalance_keeps_equal_numbers_together_and_fences_the_old_lease(clients):
+def test_a_rebalance_keeps_equal_numbers_together_and_fences_the_old_assignment(clients):
     topics = (clients.events, f"{clients.events}-labels")
     clients.create(*topics, partitions=3)
     clients.create(clients.output)
@@ -196,14 +198,14 @@ def test_a_rebalance_keeps_equal_numbers_together_and_fences_the_old_lease(clien
     second = clients.member(*topics)
 
     def shared():
-        leases = [member.poll(0, 10)[0] for member in (first, second)]
-        return leases if all(leases) and leases[0].serial != old.serial else None
+        assignments = [member.poll(0, 10)[0] for member in (first, second)]
+        return assignments if all(assignments) and assignments[0].serial != old.serial else None
 
-    leases = until(shared)
-    numbers = [{number for _, number in lease.partitions} for lease in leases]
+    assignments = until(shared)
+    numbers = [{number for _, number in assignment.partitions} for assignment in assignments]
     assert sorted(map(sorted, numbers)) == [[0, 1], [2]]
-    for lease, owned in zip(leases, numbers, strict=True):
-        assert lease.partitions == {(topic, number) for topic in topics for number in owned}
+    for assignment, owned in zip(assignments, numbers, strict=True):
+        assert assignment.partitions == {(topic, number) for topic in topics for number in owned}
     assert first.positions() == {}
     assert first.poll(0.1, 10)[1] == second.poll(0.1, 10)[1] == []
 
@@ -211,12 +213,12 @@ def test_a_rebalance_keeps_equal_numbers_together_and_fences_the_old_lease(clien
         transactor.commit([Outgoing(clients.output, b"stale")], {place: 1}, old)
     transactor.close()
     assert first.committed([place]) == {}
-    current = next(lease for lease in leases if place in lease.partitions)
+    current = next(assignment for assignment in assignments if place in assignment.partitions)
     clients.transactor().commit([Outgoing(clients.output, b"current")], {place: 2}, current)
     assert values(clients.read(clients.output)) == [b"current"]
 
     second.close()
-    assert join(first, after=leases[0]).partitions == old.partitions
+    assert join(first, after=assignments[0]).partitions == old.partitions
 
 
 def test_each_topic_is_cut_into_ranges_in_one_order_of_the_members(clients):
@@ -226,13 +228,13 @@ def test_each_topic_is_cut_into_ranges_in_one_order_of_the_members(clients):
     one, two, three = counts
     members = [clients.member(*counts) for _ in range(2)]
     # So partition 0 of every topic has one owner.
-    assert {lease.partitions for lease in settled(members)} == {
+    assert {assignment.partitions for assignment in settled(members)} == {
         frozenset({(one, 0), (two, 0), (three, 0), (three, 1)}),
         frozenset({(two, 1), (three, 2)}),
     }
     members += [clients.member(*counts) for _ in range(2)]
     # And whoever has a partition has one of the largest topic.
-    assert {lease.partitions for lease in settled(members)} == {
+    assert {assignment.partitions for assignment in settled(members)} == {
         frozenset({(one, 0), (two, 0), (three, 0)}),
         frozenset({(two, 1), (three, 1)}),
         frozenset({(three, 2)}),
@@ -250,10 +252,10 @@ def test_a_member_that_comes_back_under_its_client_id_gets_its_partitions_again(
                 clients = stack.enter_context(Clients(KafkaSettings(**named)))
                 clients.create(clients.events, partitions=3)
                 members[name] = clients.member()
-            leases = settled(list(members.values()))
+            assignments = settled(list(members.values()))
         return {
-            name: [number for _, number in lease.partitions]
-            for name, lease in zip(members, leases, strict=True)
+            name: [number for _, number in assignment.partitions]
+            for name, assignment in zip(members, assignments, strict=True)
         }
 
     for order in ("cab", "bca"):
@@ -269,8 +271,12 @@ def test_a_topic_is_shared_only_among_its_subscribers(clients):
 
     def all_assigned():
         # A leader that has not heard of a topic assigns without it, and then assigns again.
-        leases = settled(members)
-        return leases if sum(len(lease.partitions) for lease in leases) == 4 else None
+        assignments = settled(members)
+        return (
+            assignments
+            if sum(len(assignment.partitions) for assignment in assignments) == 4
+            else None
+        )
 
     narrow, wide = until(all_assigned)
     assert [topic for topic, _ in narrow.partitions] == [both]
@@ -286,8 +292,8 @@ def test_a_rebalance_does_not_fail_a_commit_whose_offsets_were_accepted(clients)
         members = first, clients.member()
 
         def rejoined():
-            leases = [member.poll(0, 10)[0] for member in members]
-            return all(leases) and leases[0].serial != old.serial
+            assignments = [member.poll(0, 10)[0] for member in members]
+            return all(assignments) and assignments[0].serial != old.serial
 
         until(rejoined)
 
@@ -299,21 +305,21 @@ def test_a_rebalance_does_not_fail_a_commit_whose_offsets_were_accepted(clients)
 
 def test_a_new_holder_of_the_id_fences_the_old_one(clients):
     clients.create()
-    lease = join(clients.member())
+    assignment = join(clients.member())
     old = clients.transactor("same")
     clients.transactor("same")
     with pytest.raises(Unavailable):
-        old.commit([Outgoing(clients.output, b"stale")], {(clients.events, 0): 1}, lease)
+        old.commit([Outgoing(clients.output, b"stale")], {(clients.events, 0): 1}, assignment)
     assert clients.read(clients.output) == []
 
 
 @pytest.mark.parametrize("step", ["send_records", "end"])
 def test_a_producer_fenced_in_the_middle_of_a_commit_is_only_unavailable(clients, step):
     clients.create()
-    lease, old = join(clients.member()), clients.transactor("same")
+    assignment, old = join(clients.member()), clients.transactor("same")
     records = [Outgoing(clients.output, b"stale")]
     old.begin()
-    old.send_offsets({(clients.events, 0): 1}, lease)
+    old.send_offsets({(clients.events, 0): 1}, assignment)
     if step == "end":
         old.send_records(records)
     clients.transactor("same")
@@ -327,23 +333,23 @@ def test_committed_waits_for_an_open_transaction(clients):
     clients.create(clients.events)
     place = (clients.events, 0)
     member = clients.member()
-    lease = join(member)
-    clients.transactor().commit([], {place: 1}, lease)
+    assignment = join(member)
+    clients.transactor().commit([], {place: 1}, assignment)
     other = clients.transactor("b")
     other.begin()
-    other.send_offsets({place: 5}, lease)
+    other.send_offsets({place: 5}, assignment)
     finish = threading.Timer(0.6, other.end)
     finish.start()
     assert member.committed([place]) == {place: 5}
     finish.join()
 
 
-def test_added_partitions_bring_a_new_lease(clients):
+def test_added_partitions_bring_a_new_assignment(clients):
     clients.create(clients.events)
     member = clients.member()
-    lease = join(member)
+    assignment = join(member)
     clients.broker.grow_topic(clients.events, 2)
-    assert join(member, after=lease).partitions == {(clients.events, 0), (clients.events, 1)}
+    assert join(member, after=assignment).partitions == {(clients.events, 0), (clients.events, 1)}
 
 
 def test_start_forgets_what_was_fetched_and_pause_holds_one_partition(clients):
@@ -393,11 +399,11 @@ def test_an_offset_outside_the_log_is_an_error_and_no_jump(clients):
     reader.assign({place: 4})
     assert until(lambda: reader.poll(0.1, 10))[0].value == b"4"
 
-    lease = join(member)
+    assignment = join(member)
     member.start({place: 0})
     with pytest.raises(OffsetGone):
         take(member, 1)
-    join(member, after=lease)
+    join(member, after=assignment)
     member.start({place: 9})
     assert values(take(member, 1)) == [b"9"]
 

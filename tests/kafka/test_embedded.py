@@ -19,13 +19,13 @@ def round_trip(client):
         clients.sender().send([Outgoing("mail", value, key=value) for value in payloads])
 
         member = clients.member()
-        lease = join(member)
-        assert member.committed(lease.partitions) == {}
-        broker.delete_before(broker.end_offsets(lease.partitions))
-        member.start(broker.first_offsets(lease.partitions))
+        assignment = join(member)
+        assert member.committed(assignment.partitions) == {}
+        broker.delete_before(broker.end_offsets(assignment.partitions))
+        member.start(broker.first_offsets(assignment.partitions))
         records = [Outgoing(settings.output, record.value) for record in take(member, 50)]
-        assert member.positions() == broker.end_offsets(lease.partitions)
-        clients.transactor().commit(records, member.positions(), lease)
+        assert member.positions() == broker.end_offsets(assignment.partitions)
+        clients.transactor().commit(records, member.positions(), assignment)
         assert sorted(values(clients.read(settings.output))) == payloads
 
 

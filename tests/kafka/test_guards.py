@@ -27,11 +27,11 @@ def lose_batches(transactor):
 
 
 def test_a_batch_that_expires_unsent_fails_the_commit(clients, member):
-    lease, place = join(member), (clients.events, 0)
+    assignment, place = join(member), (clients.events, 0)
     transactor = clients.transactor()
     lose_batches(transactor)
     with pytest.raises(Unavailable, match="Expiring"):
-        transactor.commit([Outgoing(clients.output, b"lost")], {place: 1}, lease)
+        transactor.commit([Outgoing(clients.output, b"lost")], {place: 1}, assignment)
     transactor.close()
     assert member.committed([place]) == {}
 
@@ -42,40 +42,40 @@ def test_a_batch_that_expires_unsent_fails_the_commit(clients, member):
     producer.begin_transaction()
     producer.send(clients.output, b"lost")
     offsets = {TopicPartition(*place): OffsetAndMetadata(1, "", -1)}
-    producer.send_offsets_to_transaction(offsets, lease.token)
+    producer.send_offsets_to_transaction(offsets, assignment.token)
     producer.commit_transaction()
     assert member.committed([place]) == {place: 1}
     assert clients.read(clients.output) == []
 
 
 def test_a_sequence_error_fails_the_commit(clients, member):
-    lease, place = join(member), (clients.events, 0)
+    assignment, place = join(member), (clients.events, 0)
     transactor = clients.transactor()
-    transactor.commit([Outgoing(clients.output, b"first")], {place: 1}, lease)
+    transactor.commit([Outgoing(clients.output, b"first")], {place: 1}, assignment)
     transactor._manager.set_sequence_number(TopicPartition(clients.output, 0), 99)
     with pytest.raises(Unavailable, match="OutOfOrderSequence"):
-        transactor.commit([Outgoing(clients.output, b"second")], {place: 2}, lease)
+        transactor.commit([Outgoing(clients.output, b"second")], {place: 2}, assignment)
     transactor.close()
     assert member.committed([place]) == {place: 1}
     assert values(clients.read(clients.output)) == [b"first"]
 
 
 def test_offsets_of_a_failed_transaction_do_not_reach_the_next(clients, member):
-    lease = join(member)
+    assignment = join(member)
     refused, other = (clients.events, 0), (clients.output, 0)
-    stale = lease._replace(token=lease.token._replace(generation_id=99))
+    stale = assignment._replace(token=assignment.token._replace(generation_id=99))
     transactor = clients.transactor()
     with pytest.raises(Unavailable):
         transactor.commit([], {refused: 5}, stale)
     assert refused in transactor._manager._pending_txn_offset_commits
     with pytest.raises(Unavailable, match="earlier commit"):
-        transactor.commit([], {other: 1}, lease)
+        transactor.commit([], {other: 1}, assignment)
     transactor.close()
-    clients.transactor().commit([], {other: 1}, lease)
+    clients.transactor().commit([], {other: 1}, assignment)
     assert member.committed([refused, other]) == {other: 1}
 
 
-def test_an_evicted_member_gives_no_lease_until_it_has_joined_again(clients, member):
+def test_an_evicted_member_gives_no_assignment_until_it_has_joined_again(clients, member):
     old, place = join(member), (clients.events, 0)
     member._group.maybe_leave_group()
     evicted = member._consumer.group_metadata()
@@ -97,11 +97,13 @@ def test_a_join_that_ends_between_polls_is_kept(member):
 
 
 def test_a_batch_too_large_for_the_topic_is_split_and_still_commits(clients, member):
-    lease, place = join(member), (clients.events, 0)
+    assignment, place = join(member), (clients.events, 0)
     topic = f"{clients.output}-small"
     clients.create(topic, config={"max.message.bytes": "3000"})
     payloads = [b"%500d" % number for number in range(40)]
-    clients.transactor().commit([Outgoing(topic, value) for value in payloads], {place: 1}, lease)
+    clients.transactor().commit(
+        [Outgoing(topic, value) for value in payloads], {place: 1}, assignment
+    )
     assert values(clients.read(topic)) == payloads
 
 
@@ -117,13 +119,13 @@ def test_offsets_are_never_answered_from_a_request_that_was_given_up(own_kafka, 
     with Clients(fresh_settings(bootstrap_servers=own_kafka.address)) as clients:
         clients.create(clients.events)
         member, transactor, place = clients.member(), clients.transactor(), (clients.events, 0)
-        lease = join(member)
-        transactor.commit([], {place: 1}, lease)
+        assignment = join(member)
+        transactor.commit([], {place: 1}, assignment)
         assert member.committed([place]) == {place: 1}
         with own_kafka.frozen(), monkeypatch.context() as patch:
             patch.setattr(tuning, "settle_seconds", lambda _: 0)
             with pytest.raises(Unavailable):
                 member.committed([place])
         time.sleep(0.5)  # The abandoned request gets its answer, 1.
-        transactor.commit([], {place: 2}, lease)
+        transactor.commit([], {place: 2}, assignment)
         assert member.committed([place]) == {place: 2}

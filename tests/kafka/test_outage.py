@@ -37,17 +37,17 @@ class Working(Clients):
         self.place = (self.events, 0)
         self.consumer, self.producer = self.member(), self.transactor()
         self.follower = self.reader({(self.output, 0): 0})
-        self.lease = join(self.consumer)
+        self.assignment = join(self.consumer)
         self.commit(b"before")
 
     def commit(self, value):
-        self.producer.commit([Outgoing(self.output, value)], {self.place: 0}, self.lease)
+        self.producer.commit([Outgoing(self.output, value)], {self.place: 0}, self.assignment)
 
     def resume(self):
-        """As a worker does: whatever lease there is now, and a new producer after any error."""
+        """As a worker does: the current assignment, and a new producer after any error."""
         with suppress(Unavailable):
-            self.lease, _ = self.consumer.poll(0.1, 10)
-            if self.lease:
+            self.assignment, _ = self.consumer.poll(0.1, 10)
+            if self.assignment:
                 self.consumer.start({self.place: 0})
                 if values(self.consumer.poll(1, 10)[1]) == [b"event"]:
                     self.producer = self.transactor()
@@ -97,7 +97,7 @@ def test_no_call_hangs_on_a_frozen_broker(own_kafka, both):
     def calls(work):
         def end_transaction():
             try:
-                work.producer.commit([], {work.place: 1}, work.lease)
+                work.producer.commit([], {work.place: 1}, work.assignment)
             finally:
                 work.producer.close()
 
@@ -136,7 +136,7 @@ def test_a_lost_broker_is_reported_and_the_same_clients_go_on_when_it_is_back(ow
 @pytest.mark.usefixtures("client")
 def test_closing_aborts_only_when_no_write_can_still_arrive(clients, monkeypatch):
     clients.create()
-    lease, out = join(clients.member()), (clients.output, 0)
+    assignment, out = join(clients.member()), (clients.output, 0)
 
     def fail_and_close(error):
         def fail(_point):
@@ -146,7 +146,9 @@ def test_closing_aborts_only_when_no_write_can_still_arrive(clients, monkeypatch
         with monkeypatch.context() as patch:
             commit_points.install(fail, patch.setattr)
             with pytest.raises(error):
-                transactor.commit([Outgoing(clients.output, b"v")], {(clients.events, 0): 1}, lease)
+                transactor.commit(
+                    [Outgoing(clients.output, b"v")], {(clients.events, 0): 1}, assignment
+                )
         transactor.close()
 
     fail_and_close(Unavailable)

@@ -39,7 +39,7 @@ def send_a_file(address, client):
 def commit_within_the_budget(address, client):
     with limited(address, client, "producer_byte_rate") as clients:
         member, transactor, place = clients.member(), clients.transactor(), (clients.events, 0)
-        lease, done = join(member), 0
+        assignment, done = join(member), 0
         assert transactor.budget() is None
         while done < len(PAYLOADS):
             until(lambda transactor=transactor: transactor.budget() != 0)
@@ -47,7 +47,7 @@ def commit_within_the_budget(address, client):
             batch = PAYLOADS[done : done + budget // len(PAYLOADS[0]) if budget else None]
             records = [Outgoing(clients.output, value) for value in batch]
             try:
-                transactor.commit(records, {place: done + len(batch)}, lease)
+                transactor.commit(records, {place: done + len(batch)}, assignment)
             except Unavailable:
                 transactor.close()
                 transactor = clients.transactor()

@@ -150,12 +150,12 @@ def test_the_documented_acls_are_enough_and_a_missing_one_is_named(secured, own_
         broker.grow_topic(state, 2)
         assert all(broker.topic_config(topic) for topic in written[1:])
         member, transactor = clients.member(), clients.transactor()
-        lease = join(member)
-        member.start(broker.first_offsets(lease.partitions))
+        assignment = join(member)
+        member.start(broker.first_offsets(assignment.partitions))
         assert values(take(member, 1)) == [b"event"]
         records = [Outgoing(topic, b"done", partition=0) for topic in written]
-        transactor.commit(records, member.positions(), lease)
-        assert member.committed(lease.partitions) == {(events, 0): 1}
+        transactor.commit(records, member.positions(), assignment)
+        assert member.committed(assignment.partitions) == {(events, 0): 1}
         assert values(clients.read(state)) == values(root.read(settings.output)) == [b"done"]
         broker.delete_before({(state, 0): 1})
         assert broker.first_offsets([(state, 0)]) == {(state, 0): 1}
@@ -166,4 +166,4 @@ def test_the_documented_acls_are_enough_and_a_missing_one_is_named(secured, own_
         with pytest.raises(InputError, match="topic is denied"):
             clients.read(settings.output)
         with pytest.raises(InputError, match=f"{events}.*topic is denied"):
-            transactor.commit([*records, Outgoing(events, b"no")], member.positions(), lease)
+            transactor.commit([*records, Outgoing(events, b"no")], member.positions(), assignment)

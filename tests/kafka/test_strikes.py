@@ -19,11 +19,11 @@ class Working(Clients):
         self.create()
         self.group, self.place = self.settings.group, (self.events, 0)
         self.consumer = self.member()
-        self.lease = join(self.consumer)
+        self.assignment = join(self.consumer)
 
     def commit(self, offset):
         record = Outgoing(self.output, b"%d" % offset)
-        self.transactor().commit([record], {self.place: offset}, self.lease)
+        self.transactor().commit([record], {self.place: offset}, self.assignment)
 
 
 @pytest.fixture
@@ -47,13 +47,13 @@ def test_the_nth_commit_fails_and_counts_only_if_it_had_ended(work, point):
 def test_a_member_evicted_in_a_commit_is_fenced_and_joins_again(work):
     def evict(point, commit):
         if point == "ready":
-            work.cluster.evict(work.group, commit.lease)
+            work.cluster.evict(work.group, commit.assignment)
 
     remove = work.cluster.on_commit(evict)
     with pytest.raises(Unavailable, match="rebalanced"):
         work.commit(1)
     remove()
-    work.lease = join(work.consumer, after=work.lease)
+    work.assignment = join(work.consumer, after=work.assignment)
     work.commit(2)
     assert values(work.cluster.records(work.output)) == [b"2"]
 
@@ -78,11 +78,13 @@ def test_a_blocked_poll_wakes_at_once(work):
 @pytest.mark.usefixtures("client")
 def test_on_kafka_both_points_lie_after_the_records_and_before_the_end(clients, monkeypatch):
     clients.create()
-    lease, out = join(clients.member()), (clients.output, 0)
+    assignment, out = join(clients.member()), (clients.output, 0)
     seen = []
     commit_points.install(
         lambda point: seen.append((point, clients.broker.end_offsets([out])[out])),
         monkeypatch.setattr,
     )
-    clients.transactor().commit([Outgoing(clients.output, b"v")], {(clients.events, 0): 1}, lease)
+    clients.transactor().commit(
+        [Outgoing(clients.output, b"v")], {(clients.events, 0): 1}, assignment
+    )
     assert seen == [("written", 1), ("ending", 1)]  # The marker would be a second offset.

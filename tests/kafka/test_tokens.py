@@ -40,12 +40,12 @@ def test_work_goes_on_past_the_life_of_a_token(server, at, caplog):
     with Clients(oidc(server, **at("OIDC"))) as clients:
         clients.create()
         member, transactor, sender = clients.member(), clients.transactor(), clients.sender()
-        lease, place = join(member), (clients.events, 0)
+        assignment, place = join(member), (clients.events, 0)
         member.start({place: 0})
         for offset, rest in ((1, 8), (2, 0)):
             sender.send([Outgoing(clients.events, b"%d" % offset)])
             (record,) = take(member, 1)
-            transactor.commit([Outgoing(clients.output, record.value)], {place: offset}, lease)
+            transactor.commit([Outgoing(clients.output, record.value)], {place: offset}, assignment)
             time.sleep(rest)  # Idle clients renew their tokens too.
         assert clients.broker.end_offsets([place]) == {place: 2}
         assert values(clients.read(clients.output)) == [b"1", b"2"]

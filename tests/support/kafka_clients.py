@@ -32,11 +32,15 @@ def until(attempt, seconds=30):
 
 
 def join(member, after=None):
-    def new_lease():
-        lease, _ = member.poll(0.05, 100)
-        return lease if lease and (after is None or lease.serial != after.serial) else None
+    def new_assignment():
+        assignment, _ = member.poll(0.05, 100)
+        return (
+            assignment
+            if assignment and (after is None or assignment.serial != after.serial)
+            else None
+        )
 
-    return until(new_lease)
+    return until(new_assignment)
 
 
 def take(member, count, max_records=100):

@@ -116,13 +116,13 @@ class MemoryGroup:
         if len(members) != len(self.workers) or not all(it.ready for it in self.workers):
             return False
         state = self.state()
-        places = [place for it in members if it.lease for place in it.lease.partitions]
+        places = [place for it in members if it.assignment for place in it.assignment.partitions]
         read = state.offsets(places) == self.broker.end_offsets(places)
         learned = state.engine.model.learned
         owned = sum(it.monitor.gauges["assigned_partitions"] for it in self.workers)
         return (
             read
-            and all(it.lease for it in members)
+            and all(it.assignment for it in members)
             and not self._has_untaken_forwards(state)
             and owned == sum(bool(progress.anchor) for progress in state.used.values())
             and all(progress.is_sorted for progress in state.used.values() if progress.owners)

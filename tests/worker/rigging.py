@@ -121,16 +121,18 @@ class Rig:
         finally:
             sign.unlink()
 
-    def _commit(self, commit, transactor, records, offsets, lease, accepted):
+    def _commit(self, commit, transactor, records, offsets, assignment, accepted):
         self._cargo = self._describe(records)
         try:
             self._pass("ready")
             if self._without == "fencing":
-                lease = lease._replace(token=self._token_of_no_generation(lease.token))
+                assignment = assignment._replace(
+                    token=self._token_of_no_generation(assignment.token)
+                )
             if self._without == "transactions":
                 self._send_one_topic_at_a_time(records)
                 records = []
-            commit(transactor, records, offsets, lease, accepted)
+            commit(transactor, records, offsets, assignment, accepted)
             self._pass("committed")
         finally:
             self._cargo = None

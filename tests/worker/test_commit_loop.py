@@ -43,7 +43,7 @@ def test_a_worker_that_is_evicted_in_a_commit_is_fenced(routing, point):
             is_due = len(evicted) < 2 and commit.number >= first + 2 + 3 * len(evicted)
             if reached == point and is_due:
                 evicted.append(commit.number)
-                group.cluster.evict(group.settings.kafka.group, commit.lease)
+                group.cluster.evict(group.settings.kafka.group, commit.assignment)
 
         group.cluster.on_commit(evict)
         group.send(*EVENTS)

@@ -80,7 +80,7 @@ def test_a_worker_reads_only_its_own_remembered_events_and_forwards(monkeypatch)
         group.send(*EVENTS[900:], key=by_customer)
         group.settle()
         (newcomer,) = read.keys() - before
-        own = [number for _, number in group.cluster.members(kafka.group)[-1].lease.partitions]
+        own = [number for _, number in group.cluster.members(kafka.group)[-1].assignment.partitions]
     assert len(own) == 2
     assert {place for place in read[newcomer] if place[0] != kafka.model_topic} == {
         *((kafka.state_topic, number) for number in range(4)),

@@ -14,7 +14,9 @@ class ModelComparison:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._tallies: dict[str, Tally] = defaultdict(Tally)
-        self._blocks = {key: [Blocks(it) for it in _OVERALL] for key in engine.running_order}
+        self._blocks = {
+            key: [Blocks(measure) for measure in _OVERALL] for key in engine.running_order
+        }
         self._first_outcome: int | None = None
 
     def add(self, result: Result) -> None:
@@ -31,16 +33,16 @@ class ModelComparison:
         return {self._engine.models.names[key]: self._of(key) for key in self._blocks}
 
     def _of(self, key: str) -> ModelFigures:
-        answering, tally = self._engine.answering, self._tallies[key]
-        ours, theirs = _overall(tally), _overall(self._tallies[answering])
+        champion, tally = self._engine.champion, self._tallies[key]
+        ours, theirs = _overall(tally), _overall(self._tallies[champion])
         differences = {
             measure.figure: Difference(value - other, blocks.interval(others))
             for measure, value, other, blocks, others in zip(
-                _OVERALL, ours, theirs, self._blocks[key], self._blocks[answering], strict=True
+                _OVERALL, ours, theirs, self._blocks[key], self._blocks[champion], strict=True
             )
-            if key != answering and value is not None and other is not None
+            if key != champion and value is not None and other is not None
         }
-        return ModelFigures(key == answering, tally.count, *ours, class_figures(tally), differences)
+        return ModelFigures(key == champion, tally.count, *ours, class_figures(tally), differences)
 
 
 def _overall(tally: Tally) -> tuple[float | None, float | None, float | None]:

@@ -65,7 +65,7 @@ def account_of(broker: Broker, settings: Settings, event_id: str, versus: str | 
 
 def _served(engine: Engine, table: Table) -> Account | None:
     stored = Stored(table.served)
-    if (key := stored.answering()[0]) is None:
+    if (key := stored.champions()[0]) is None:
         return None
     classes = engine.models.get(key, engine.model).classes
     probabilities = stored.of_model(key, classes)[1].probabilities[0]
@@ -98,7 +98,7 @@ def _reasons(engine: Engine, table: Table, label: str | None, versus: str | None
     reasons = explain(model, scores, 0, column, model.settings.predictions.explain_top, rival)
     return reasons and {
         "as_of": "today",
-        "model": engine.models.names[engine.answering],
+        "model": engine.models.names[engine.champion],
         "has_learned_it": bool(table.rows["learned"][0] >= 0),
         "predicts": model.classes.names[today],
         "label": model.classes.names[column],

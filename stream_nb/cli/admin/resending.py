@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from stream_nb.errors import InputError, Unavailable
 from stream_nb.kafka import connect
-from stream_nb.kafka.interface import Broker, Lease, Member, Offsets, Outgoing
+from stream_nb.kafka.interface import Assignment, Broker, Member, Offsets, Outgoing
 from stream_nb.kafka.ranges import read_between
 from stream_nb.records import Record
 from stream_nb.settings.kafka import KafkaSettings
@@ -63,7 +63,7 @@ class Letters:
             closing(broker.transactor(group.group)) as transactor,
             closing(broker.member([group.dead_letters])) as member,
         ):
-            lease = self._join(member)
+            assignment = self._join(member)
             sent, firsts = member.committed(self._places), broker.first_offsets(self._places)
             starts = {place: max(first, sent.get(place, 0)) for place, first in firsts.items()}
             for letters, reached in self._read(starts, {reason}):
@@ -75,7 +75,7 @@ class Letters:
                     for record in records
                 ]
                 member.poll(0, 1)  # keeps our place in the group
-                transactor.commit(outgoing, reached, lease)
+                transactor.commit(outgoing, reached, assignment)
                 yield from letters
 
     def obstacle(self, letter: Letter) -> str | None:
@@ -88,13 +88,13 @@ class Letters:
     def _group(self, reason: str) -> KafkaSettings:
         return self._kafka.model_copy(update={"group": f"{self._kafka.group}-resend-{reason}"})
 
-    def _join(self, member: Member) -> Lease:
+    def _join(self, member: Member) -> Assignment:
         # A run that was killed holds its partitions until its session ends.
         deadline = time.monotonic() + self._kafka.session_timeout_ms / 1000 + 15
         while time.monotonic() < deadline:
-            lease, _ = member.poll(0.1, 1)
-            if lease and lease.partitions.issuperset(self._places):
-                return lease
+            assignment, _ = member.poll(0.1, 1)
+            if assignment and assignment.partitions.issuperset(self._places):
+                return assignment
         raise Unavailable("another resend seems to be running; try again when it has ended")
 
     def _read(self, starts: Offsets, reasons: set[str]) -> Iterator[tuple[list[Letter], Offsets]]:

@@ -123,9 +123,11 @@ class Join:
         found = [np.zeros(0, np.int64)]
         if len(jumps := np.flatnonzero(readings["jump"])):
             for log, start in zip(self._store.logs, self._doubted_from, strict=True):
-                for run in self._store.scan(log, start):
-                    doubted = run.live & (run.rows["doubt"] > readings["after_doubt"][jumps[0]])
-                    found.append(2 * run.numbers[doubted] + log.number)
+                for segment in self._store.scan(log, start):
+                    doubted = segment.live & (
+                        segment.rows["doubt"] > readings["after_doubt"][jumps[0]]
+                    )
+                    found.append(2 * segment.numbers[doubted] + log.number)
         return np.concatenate(found)
 
     def _due(self, readings: Array) -> tuple[Array, int]:
@@ -136,14 +138,16 @@ class Join:
         horizon = readings["elapsed"][-1] - self._rules.confirm_after
         # Each record of the batch earns credit, and may also take one event off the list.
         room = self._cursor["timer_credit"][0] + (transitions.TIMERS_BY_RECORD + 1) * len(readings)
-        for run in self._store.scan(self._store.logs[WAITING_LOG], reached):
-            awaits = run.live & ((run.rows["state"] == WAITING) | (run.rows["outcome"] == DEFERRED))
+        for segment in self._store.scan(self._store.logs[WAITING_LOG], reached):
+            awaits = segment.live & (
+                (segment.rows["state"] == WAITING) | (segment.rows["outcome"] == DEFERRED)
+            )
             (stops,) = np.nonzero(
-                awaits & ((run.rows["seen"] > horizon) | (awaits.cumsum() > room))
+                awaits & ((segment.rows["seen"] > horizon) | (awaits.cumsum() > room))
             )
             end = int(stops[0]) if len(stops) else len(awaits)
-            found.append(2 * run.numbers[:end][awaits[:end]] + WAITING_LOG)
-            room, reached = room - len(found[-1]), int(run.numbers[0]) + end
+            found.append(2 * segment.numbers[:end][awaits[:end]] + WAITING_LOG)
+            room, reached = room - len(found[-1]), int(segment.numbers[0]) + end
             if len(stops):
                 break
         return np.concatenate(found), reached

@@ -17,7 +17,7 @@ from stream_nb.engine.store.retention import (
     Retention,
     has_expired,
 )
-from stream_nb.engine.store.store import LABELLED_LOG, WAITING_LOG, EventStore, Run
+from stream_nb.engine.store.store import LABELLED_LOG, WAITING_LOG, EventStore, Segment
 
 # Shares of the cap. The gap between them is for replaced records, which are cleared in bulk, and
 # the rest is for the commits and the models.
@@ -54,11 +54,11 @@ def expire(
         limit = log.extent.first + _MOST_EXPIRED
         if log.number == WAITING_LOG and spared_from is not None:
             limit = min(limit, spared_from)
-        for run in store.scan(log, end=limit):
-            rows = run.rows
+        for segment in store.scan(log, end=limit):
+            rows = segment.rows
             kept, age = rows["level"] == KEPT, elapsed - rows["seen"]
-            stays = run.live & ~has_expired(kept, age, tick - rows["tick"], retention)
-            gone = run.until(_leading(~stays))
+            stays = segment.live & ~has_expired(kept, age, tick - rows["tick"], retention)
+            gone = segment.until(_leading(~stays))
             states = np.bincount(gone.rows["state"][gone.live], minlength=WAITING + 1)
             losses.events += int(states[WAITING])
             losses.labels += int(states[EARLY])
@@ -92,10 +92,10 @@ def make_room(store: EventStore, max_bytes: int, work_bytes: int, losses: Losses
         if spare < excess and labelled.extent.size:
             work_bytes -= _drop_oldest_labelled(store, min(excess - spare, work_bytes), losses)
         elif waiting.extent.size:
-            for run in store.scan(waiting, end=waiting.extent.end):
-                store.trim(run, keep_live=True)
-                work_bytes -= int(run.records.sizes.sum())
-                excess -= int(run.records.sizes[~run.live].sum())
+            for segment in store.scan(waiting, end=waiting.extent.end):
+                store.trim(segment, keep_live=True)
+                work_bytes -= int(segment.records.sizes.sum())
+                excess -= int(segment.records.sizes[~segment.live].sum())
                 if min(work_bytes, excess) <= 0:
                     break
         else:
@@ -121,9 +121,9 @@ def allowance(total: int, others: Collection[int]) -> int:
 def _drop_oldest_labelled(store: EventStore, size: int, losses: Losses) -> int:
     """Frees so many bytes of live records, or all. Returns the bytes that it went through."""
     log, passed = store.logs[LABELLED_LOG], 0
-    for run in store.scan(log):
-        freed = (run.records.sizes * run.live).cumsum()
-        gone: Run = run.until(int(freed.searchsorted(size)) + 1)
+    for segment in store.scan(log):
+        freed = (segment.records.sizes * segment.live).cumsum()
+        gone: Segment = segment.until(int(freed.searchsorted(size)) + 1)
         losses.kept_pushed_out += int(gone.live.sum())
         passed += int(gone.records.sizes.sum())
         store.trim(gone)

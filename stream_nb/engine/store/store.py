@@ -42,7 +42,7 @@ class Change(NamedTuple):
     replaced: Array  # the numbers of earlier records that no longer count
 
 
-class Run(NamedTuple):
+class Segment(NamedTuple):
     """Some records that follow each other in a log."""
 
     log: Log
@@ -52,9 +52,9 @@ class Run(NamedTuple):
     keys: Array
     live: Array  # which of them still count
 
-    def until(self, end: int) -> "Run":
+    def until(self, end: int) -> "Segment":
         columns = (column[:end] for column in (self.rows, self.keys, self.live))
-        return Run(self.log, self.numbers[:end], self.records.take(slice(end)), *columns)
+        return Segment(self.log, self.numbers[:end], self.records.take(slice(end)), *columns)
 
 
 class EventStore:
@@ -159,44 +159,49 @@ class EventStore:
                 self._append(log, packed, written, keys[own], np.sort(replaced))
         self.fit_memory()
 
-    def scan(self, log: Log, start: int = 0, end: int = 2**62) -> Iterator[Run]:
-        """Gives a log's records in order, a few at first. Between runs the store may change."""
+    def scan(self, log: Log, start: int = 0, end: int = 2**62) -> Iterator[Segment]:
+        """Gives a log's records in order, a few at first. Between segments the store may change."""
         count = 16
         while (start := max(start, log.extent.first)) < min(end, log.extent.end):
-            yield (run := self._run(log, start, min(start + count, end, log.extent.end)))
-            start += len(run.numbers)
-            count = min(8 * count, _SCANNED_BYTES * count // int(run.records.sizes.sum()) + 1)
+            yield (segment := self._segment(log, start, min(start + count, end, log.extent.end)))
+            start += len(segment.numbers)
+            count = min(8 * count, _SCANNED_BYTES * count // int(segment.records.sizes.sum()) + 1)
 
-    def oldest(self, log: Log, end: int, size: int) -> Run:
+    def oldest(self, log: Log, end: int, size: int) -> Segment:
         """Returns a log's first records before `end`: about so many bytes, and at least one."""
         extent = log.extent
         count = size * (extent.end - extent.first) // max(extent.size, 1) + 1
-        run = self._run(log, extent.first, min(extent.first + count, end))
-        return run.until(int(run.records.sizes.cumsum().searchsorted(size)) + 1)
+        segment = self._segment(log, extent.first, min(extent.first + count, end))
+        return segment.until(int(segment.records.sizes.cumsum().searchsorted(size)) + 1)
 
-    def table_of(self, run: Run) -> Table:
-        """Returns the run's live records."""
-        return self._table(run.records.take(run.live), 2 * run.numbers[run.live] + run.log.number)
+    def table_of(self, segment: Segment) -> Table:
+        """Returns the segment's live records."""
+        return self._table(
+            segment.records.take(segment.live),
+            2 * segment.numbers[segment.live] + segment.log.number,
+        )
 
     def tables(self, *logs: int) -> Iterator[Table]:
         """Gives every record of these logs, or of both, also those that are written meanwhile."""
         reached = dict.fromkeys(logs or LOGS, 0)
         while behind := [log for log, at in reached.items() if self._has_from(log, at)]:
-            for run in self.scan(self.logs[behind[0]], reached[behind[0]]):
-                reached[behind[0]] = int(run.numbers[-1]) + 1
-                yield self.table_of(run)
+            for segment in self.scan(self.logs[behind[0]], reached[behind[0]]):
+                reached[behind[0]] = int(segment.numbers[-1]) + 1
+                yield self.table_of(segment)
 
-    def trim(self, run: Run, *, keep_live: bool = False) -> None:
+    def trim(self, segment: Segment, *, keep_live: bool = False) -> None:
         """Forgets a log's oldest records. With `keep_live`, those that count go to its end."""
-        if not len(run.numbers):
+        if not len(segment.numbers):
             return
-        rows, locators = run.rows[run.live], 2 * run.numbers + run.log.number
-        self._discount(rows, locators[run.live])
-        self._index.remove(run.keys[self.find(run.keys) == locators])
-        run.log.trim(int(run.numbers[-1]) + 1, int(run.records.sizes.sum()))
+        rows, locators = segment.rows[segment.live], 2 * segment.numbers + segment.log.number
+        self._discount(rows, locators[segment.live])
+        self._index.remove(segment.keys[self.find(segment.keys) == locators])
+        segment.log.trim(int(segment.numbers[-1]) + 1, int(segment.records.sizes.sum()))
         if keep_live and len(rows):
-            moved = run.records.take(run.live).compact()
-            self._append(run.log, moved, rows, run.keys[run.live], np.zeros(0, np.int64))
+            moved = segment.records.take(segment.live).compact()
+            self._append(
+                segment.log, moved, rows, segment.keys[segment.live], np.zeros(0, np.int64)
+            )
             self.fit_memory()
 
     def drop_level(self, level: int) -> int:
@@ -223,12 +228,12 @@ class EventStore:
             return self.disk.array(length, dtype)
         return np.zeros(length, dtype)
 
-    def _run(self, log: Log, start: int, end: int) -> Run:
+    def _segment(self, log: Log, start: int, end: int) -> Segment:
         found = log.read(numbers := np.arange(start, end))
         rows, ids = records.heads(found)
         keys, locators = self.keys_of_rows(rows, ids), 2 * numbers + log.number
         live = (self.find(keys) == locators) & ~self._is_dropped(rows, locators)
-        return Run(log, numbers, found, rows, keys, live)
+        return Segment(log, numbers, found, rows, keys, live)
 
     def _has_from(self, log: int, number: int) -> bool:
         extent = self.logs[log].extent

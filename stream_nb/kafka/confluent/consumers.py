@@ -19,7 +19,7 @@ from stream_nb.kafka import tuning
 from stream_nb.kafka.confluent.connection import open_client, reporting_to, translate, translated
 from stream_nb.kafka.deadlines import close_in_time
 from stream_nb.kafka.faults import Silence, unsettled
-from stream_nb.kafka.interface import Lease, Offsets, Partition
+from stream_nb.kafka.interface import Assignment, Offsets, Partition
 from stream_nb.kafka.quotas import Quota
 from stream_nb.records import Headers, Record
 from stream_nb.settings.kafka import KafkaSettings
@@ -192,32 +192,32 @@ class ConfluentMember(_Consumer):
             "heartbeat.interval.ms": tuning.heartbeat_ms(settings),
         }
         super().__init__(settings, config)
-        self._lease: Lease | None = None
+        self._assignment: Assignment | None = None
         self._serial = 0
         with translated(f"subscribe to {', '.join(topics)}"):
             self._consumer.subscribe(
                 list(topics), on_assign=self._assigned, on_revoke=self._revoked
             )
 
-    def poll(self, timeout: float, max_records: int) -> tuple[Lease | None, list[Record]]:
+    def poll(self, timeout: float, max_records: int) -> tuple[Assignment | None, list[Record]]:
         deadline = time.monotonic() + timeout
-        before = self._lease
+        before = self._assignment
         try:
             while True:
                 # A rebalance empties the positions, which drops the records that came before it.
                 records = self._records(self._messages(deadline, max_records))
                 if not records:
                     self._silence.check(self._responses)
-                if records or self._lease is not before or time.monotonic() >= deadline:
-                    return self._lease, records
+                if records or self._assignment is not before or time.monotonic() >= deadline:
+                    return self._assignment, records
         except StreamNBError:
-            if self._lease:
-                self._grant(self._lease.partitions, self._lease.token)
+            if self._assignment:
+                self._grant(self._assignment.partitions, self._assignment.token)
             raise
 
     def start(self, offsets: Offsets) -> None:
-        if self._lease:
-            owned = {p: offset for p, offset in offsets.items() if p in self._lease.partitions}
+        if self._assignment:
+            owned = {p: offset for p, offset in offsets.items() if p in self._assignment.partitions}
             self._read_from(self._positions | owned)
 
     def pause(self, partitions: Collection[Partition]) -> None:
@@ -259,14 +259,14 @@ class ConfluentMember(_Consumer):
         token = consumer.consumer_group_metadata()
         self._grant(frozenset((p.topic, p.partition) for p in partitions), token)
         if generation_of(token) < 0:  # Evicted already, and the broker would not fence this token.
-            self._lease = None
+            self._assignment = None
 
     def _revoked(self, _consumer: Any, _partitions: list[Any]) -> None:
-        self._lease, self._positions = None, {}
+        self._assignment, self._positions = None, {}
 
     def _grant(self, partitions: frozenset[Partition], token: object) -> None:
         self._serial += 1
-        self._lease = Lease(self._serial, partitions, token)
+        self._assignment = Assignment(self._serial, partitions, token)
         self._read_from({})
 
 

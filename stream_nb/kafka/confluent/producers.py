@@ -14,7 +14,7 @@ from stream_nb.kafka import tuning
 from stream_nb.kafka.confluent.connection import open_client, reporting_to, translate, translated
 from stream_nb.kafka.deadlines import close_in_time, within
 from stream_nb.kafka.faults import Unanswered
-from stream_nb.kafka.interface import Lease, Offsets, Outgoing
+from stream_nb.kafka.interface import Assignment, Offsets, Outgoing
 from stream_nb.kafka.quotas import Quota
 from stream_nb.kafka.transaction import StepwiseTransactor
 from stream_nb.settings.kafka import KafkaSettings
@@ -161,9 +161,9 @@ class ConfluentTransactor(_Producer, StepwiseTransactor):
         with translated("commit"):
             self._producer.begin_transaction()
 
-    def send_offsets(self, offsets: Offsets, lease: Lease) -> None:
+    def send_offsets(self, offsets: Offsets, assignment: Assignment) -> None:
         positions = [TopicPartition(*place, offset) for place, offset in offsets.items()]
-        send = partial(self._producer.send_offsets_to_transaction, positions, lease.token)
+        send = partial(self._producer.send_offsets_to_transaction, positions, assignment.token)
         _insist_on_timeout("commit the group's offsets", self._seconds, send)
 
     def send_records(self, records: Sequence[Outgoing]) -> None:

@@ -20,7 +20,7 @@ from stream_nb.errors import StreamNBError
 from stream_nb.kafka import tuning
 from stream_nb.kafka.deadlines import close_in_time
 from stream_nb.kafka.faults import OFFSET_OUT_OF_RANGE, Silence, fault, unsettled
-from stream_nb.kafka.interface import Lease, Offsets, Partition
+from stream_nb.kafka.interface import Assignment, Offsets, Partition
 from stream_nb.kafka.kafka_python.connection import open_client, translated
 from stream_nb.kafka.kafka_python.unpacking import FetchedRecords
 from stream_nb.kafka.quotas import Quota
@@ -161,30 +161,32 @@ class KafkaPythonMember(_Consumer):
         self._topics = set(topics)
         self._group = self._consumer._coordinator
         self._joining: Any = None
-        self._lease: Lease | None = None
+        self._assignment: Assignment | None = None
         self._serial = 0
         with translated(f"subscribe to {', '.join(topics)}"):
             self._consumer.subscribe(list(topics))
 
-    def poll(self, timeout: float, max_records: int) -> tuple[Lease | None, list[Record]]:
+    def poll(self, timeout: float, max_records: int) -> tuple[Assignment | None, list[Record]]:
         deadline = time.monotonic() + timeout
-        before = self._lease
+        before = self._assignment
         try:
             with translated(f"read as group {self._settings.group}"):
                 while True:
                     self._news.clear()
                     self._check()
                     self._follow_group()
-                    records = self._take(max_records) if self._lease else []
-                    if records or self._lease is not before or not self._wait(deadline):
-                        return self._lease, records
+                    records = self._take(max_records) if self._assignment else []
+                    if records or self._assignment is not before or not self._wait(deadline):
+                        return self._assignment, records
         except StreamNBError:
-            self._end_lease()
+            self._end_assignment()
             raise
 
     def start(self, offsets: Offsets) -> None:
-        if self._lease:
-            self._seek({p: offset for p, offset in offsets.items() if p in self._lease.partitions})
+        if self._assignment:
+            self._seek(
+                {p: offset for p, offset in offsets.items() if p in self._assignment.partitions}
+            )
 
     def pause(self, partitions: Collection[Partition]) -> None:
         for place in partitions:
@@ -214,9 +216,9 @@ class KafkaPythonMember(_Consumer):
         # Once caught up, an early fetch brings a few records and makes the rest wait a commit more.
         return any(end > self._started[p].position.offset for p, end in self.ends().items())
 
-    def _end_lease(self) -> None:
+    def _end_assignment(self) -> None:
         self.pause(list(self._started))
-        self._lease = None
+        self._assignment = None
 
     def _follow_group(self) -> None:
         if self._joining:
@@ -229,16 +231,16 @@ class KafkaPythonMember(_Consumer):
         token = self._consumer.group_metadata()
         # An evicted member reports generation -1, which the broker would not fence.
         if self._group.need_rejoin() or not self._group.stable() or token.generation_id < 0:
-            self._end_lease()
+            self._end_assignment()
             self._joining = self._consumer._manager.call_soon(self._join)
             self._joining.add_callback(lambda _: self._news.set())
             return
         self._group.poll_heartbeat()
-        if self._lease is None:
+        if self._assignment is None:
             assigned = self._consumer.assignment()
             self._consumer.pause(*assigned)
             self._serial += 1
-            self._lease = Lease(self._serial, frozenset(map(tuple, assigned)), token)
+            self._assignment = Assignment(self._serial, frozenset(map(tuple, assigned)), token)
 
     async def _join(self) -> None:
         # A leader that has not heard of the topics yet would assign nothing, and rebalance again.

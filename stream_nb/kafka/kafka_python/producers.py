@@ -13,7 +13,7 @@ from kafka import errors as kafka_errors
 from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.kafka import tuning
 from stream_nb.kafka.faults import fault
-from stream_nb.kafka.interface import Lease, Offsets, Outgoing
+from stream_nb.kafka.interface import Assignment, Offsets, Outgoing
 from stream_nb.kafka.kafka_python.appending import Futures, append_batch
 from stream_nb.kafka.kafka_python.connection import code_of, open_client, translated
 from stream_nb.kafka.kafka_python.partitioning import partitions_of
@@ -189,10 +189,10 @@ class KafkaPythonTransactor(_Producer, StepwiseTransactor):
         with translated("commit"):
             self._deliver(records)
 
-    def send_offsets(self, offsets: Offsets, lease: Lease) -> None:
+    def send_offsets(self, offsets: Offsets, assignment: Assignment) -> None:
         positions = {TopicPartition(*p): OffsetAndMetadata(at, "", -1) for p, at in offsets.items()}
         with translated("commit"):
-            sent = self._manager.send_offsets_to_transaction(positions, lease.token)
+            sent = self._manager.send_offsets_to_transaction(positions, assignment.token)
             self._await(sent, self._seconds)
 
     def end(self) -> None:

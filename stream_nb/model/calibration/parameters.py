@@ -47,12 +47,12 @@ class KeyedParameters:
                 offered.setdefault(target, numbers)
         for place, key in enumerate(self.keys.tolist()):
             self.values[place] = offered.pop(key, self._fresh)
-        self._dormant = {key: it for key, it in offered.items() if (it != self._fresh).any()}
+        self._dormant = {key: row for key, row in offered.items() if (row != self._fresh).any()}
         self._bound()
 
     def _bound(self) -> None:
         if len(self._dormant) > _DORMANT_KEPT:
-            by_experience = sorted(self._dormant.items(), key=lambda it: it[1][SQUARES])
+            by_experience = sorted(self._dormant.items(), key=lambda row: row[1][SQUARES])
             self._dormant = dict(by_experience[-_DORMANT_KEPT:])
 
 

@@ -8,8 +8,8 @@ from stream_nb.model.families.family import TAILS, Description
 from stream_nb.model.families.sums import (
     MEAN,
     WEIGHT,
+    ClassSums,
     Pool,
-    Sample,
     Sums,
     SumsTable,
     count_number,
@@ -41,7 +41,7 @@ class Gaussian(SumsTable):
     def run(self, table: Sums, work: Work, steps: Array) -> None:
         _sweep(table, work, steps)
 
-    def posterior(self, traits: Row, sample: Sample, pool: Pool) -> Description:
+    def posterior(self, traits: Row, sample: ClassSums, pool: Pool) -> Description:
         from scipy import special  # slow to import, and scoring does without it
 
         if not _informative(traits, pool):
@@ -100,12 +100,12 @@ def _informative(traits: Row, pool: Pool) -> bool:
 
 
 @part
-def _variance(sample: Sample, pool: Pool) -> float:
+def _variance(sample: ClassSums, pool: Pool) -> float:
     return max(sample.scatter / sample.weight, _VARIANCE_FLOOR * pool.variance)
 
 
 @part
-def _posterior(traits: Row, sample: Sample, pool: Pool) -> NormalInverseGamma:
+def _posterior(traits: Row, sample: ClassSums, pool: Pool) -> NormalInverseGamma:
     # By default the prior is `alpha` observations of all classes together, whatever the unit.
     centre, kappa, shape = pool.mean, traits.alpha, traits.alpha / 2
     rate = shape * pool.variance
@@ -118,7 +118,7 @@ def _posterior(traits: Row, sample: Sample, pool: Pool) -> NormalInverseGamma:
 
 
 @part
-def _log_density(traits: Row, sample: Sample, pool: Pool, x: float) -> float:
+def _log_density(traits: Row, sample: ClassSums, pool: Pool, x: float) -> float:
     distance = x - sample.mean
     if traits.smoothing == MLE:
         variance = _variance(sample, pool)

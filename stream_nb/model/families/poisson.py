@@ -5,8 +5,8 @@ import math
 from stream_nb.compiled import Array, kernel, part
 from stream_nb.model.families.family import TAILS, Description
 from stream_nb.model.families.sums import (
+    ClassSums,
     Pool,
-    Sample,
     Sums,
     SumsTable,
     count_number,
@@ -30,7 +30,7 @@ class Poisson(SumsTable):
     def run(self, table: Sums, work: Work, steps: Array) -> None:
         _sweep(table, work, steps)
 
-    def posterior(self, traits: Row, sample: Sample, pool: Pool) -> Description:
+    def posterior(self, traits: Row, sample: ClassSums, pool: Pool) -> Description:
         from scipy import special  # slow to import, and scoring does without it
 
         if not _informative(traits, pool):
@@ -77,7 +77,7 @@ def _informative(traits: Row, pool: Pool) -> bool:
 
 
 @part
-def _posterior(traits: Row, sample: Sample, pool: Pool) -> tuple[float, float]:
+def _posterior(traits: Row, sample: ClassSums, pool: Pool) -> tuple[float, float]:
     """Returns the Gamma's shape and rate. The default prior has the mean of all classes."""
     if traits.listed:
         shape, rate = traits.parameters[0], traits.parameters[1]
@@ -87,7 +87,7 @@ def _posterior(traits: Row, sample: Sample, pool: Pool) -> tuple[float, float]:
 
 
 @part
-def _log_mass(traits: Row, sample: Sample, pool: Pool, number: float) -> float:
+def _log_mass(traits: Row, sample: ClassSums, pool: Pool, number: float) -> float:
     x = abs(number)
     if traits.smoothing == MLE:
         return (x * math.log(sample.mean) if x else 0.0) - sample.mean - math.lgamma(x + 1)

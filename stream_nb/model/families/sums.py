@@ -41,7 +41,7 @@ class Sums(NamedTuple):
     moments: Array  # room for one field's: by class, the weight, the mean and the scatter
 
 
-class Sample(NamedTuple):
+class ClassSums(NamedTuple):
     weight: float
     mean: float
     scatter: float  # the sum of squared deviations
@@ -71,7 +71,7 @@ class SumsTable(Family):
         """Runs the family's kernel over the steps."""
 
     @abstractmethod
-    def posterior(self, traits: Row, sample: Sample, pool: Pool) -> Description:
+    def posterior(self, traits: Row, sample: ClassSums, pool: Pool) -> Description:
         """Returns `predictive`, `posterior_mean` and `interval`, or nothing if it is unscored."""
 
     @classmethod
@@ -168,12 +168,12 @@ def pooled(moments: Array) -> Pool:
 
 
 @part
-def sample_of(moments: Array, column: int, scale: float, traits: Row, pool: Pool) -> Sample:
+def sample_of(moments: Array, column: int, scale: float, traits: Row, pool: Pool) -> ClassSums:
     """Returns a class's sample in today's units. Under MLE, an empty class takes the pool's."""
     weight = moments[column, WEIGHT] * scale
     if weight <= 0 and traits.smoothing == MLE:
-        return Sample(1.0, pool.mean, pool.variance)
-    return Sample(weight, moments[column, MEAN], moments[column, SCATTER] * scale)
+        return ClassSums(1.0, pool.mean, pool.variance)
+    return ClassSums(weight, moments[column, MEAN], moments[column, SCATTER] * scale)
 
 
 @part

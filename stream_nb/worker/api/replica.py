@@ -26,7 +26,7 @@ class Replica:
 
     def copy(self, live: Engine) -> None:
         self._engine = None  # so that three models are never in memory
-        key, models = live.answering, Models(copy.deepcopy(live.models.numbering))
+        key, models = live.champion, Models(copy.deepcopy(live.models.numbering))
         model = saved.restore(saved.export(live.model), live.model.settings)
         models.add(key, live.models.names[key], model, live.models.starts[key])
         self._engine = Engine(model, models, live.settings)

@@ -19,7 +19,7 @@ class Lockstep:
     def __init__(self, state: GroupState, partitions: int) -> None:
         self._state, self._partitions = state, state.owners or partitions
         self._others = [number for number in range(partitions) if number not in state.owned]
-        self._records = 0  # taken under this lease
+        self._records = 0  # taken under this assignment
         self._last_slice: float | None = None  # its timestamp, if a backlog was left after it
         self._waiting: dict[int, tuple[int, float]] = {}  # by partition: for which commit, since
 

@@ -18,7 +18,7 @@ class Comparison:
     """By the models' names. A model that runs alone is only counted, which costs nothing."""
 
     def __init__(self) -> None:
-        self.answering = ""
+        self.champion = ""
         self.digests: dict[str, str] = {}
         self.classes: dict[str, list[str]] = {}
         self.labels: Counter[str] = Counter()  # that each was judged on, whatever the others were
@@ -29,12 +29,12 @@ class Comparison:
     def observe(self, engine: Engine) -> None:
         """A model's series start at 0 when it comes, and end when it goes."""
         models, names = engine.models, engine.models.names
-        self.answering = names[engine.answering]
+        self.champion = names[engine.champion]
         self.digests = {name: models.digests[key] for key, name in names.items()}
         compared = names if len(names) > 1 else {}
         self.classes = {name: list(models[key].classes.names) for key, name in compared.items()}
         self.outcomes = {name: self.outcomes.get(name) or Changes() for name in self.classes}
-        pairs = [(name, self.answering) for name in self.classes if name != self.answering]
+        pairs = [(name, self.champion) for name in self.classes if name != self.champion]
         shape = len(CHANGES), len(MEASURES), len(SUMS)
         self.differences = {pair: self.differences.get(pair, np.zeros(shape)) for pair in pairs}
 
@@ -62,7 +62,7 @@ class Windows(NamedTuple):
 
     size: float | str
     partitions: list[dict[str, Window]]  # each by model
-    answering: str
+    champion: str
     clock: float
 
     @classmethod
@@ -74,12 +74,12 @@ class Windows(NamedTuple):
                 {name: partition.windows[key].copy() for key, name in names.items()}
                 for partition in engine.partitions.values()
             ],
-            names[engine.answering],
+            names[engine.champion],
             max((partition.time for partition in engine.partitions.values()), default=-np.inf),
         )
 
     def served(self, now: float) -> Outcomes:
-        windows = (by_model[self.answering] for by_model in self.partitions)
+        windows = (by_model[self.champion] for by_model in self.partitions)
         return merged(self.size, windows).outcomes(self.clock, now)
 
     def compared(self, now: float) -> dict[str, Outcomes]:
@@ -87,7 +87,7 @@ class Windows(NamedTuple):
         shared: dict[str, list[Window]] = {}
         for by_model in self.partitions:
             if len(by_model) > 1:
-                held = on_same_labels({name: it.held() for name, it in by_model.items()})
+                held = on_same_labels({name: window.held() for name, window in by_model.items()})
                 for name, outcomes in held.items():
                     shared.setdefault(name, []).append(Window(self.size))
                     shared[name][-1].add(outcomes)

@@ -72,7 +72,7 @@ class DecisionWatch:
 
     def estimate(self, figure: str, name: str = "") -> Estimate | None:
         """From this worker's labels since it started."""
-        added, removed = (it[figure].get(name, Sample()) for it in self._audited.sides)
+        added, removed = (each[figure].get(name, Sample()) for each in self._audited.sides)
         sample = Sample(*(more - less for more, less in zip(added, removed, strict=True)))
         return sample.estimate(self._sampling.inclusion(name if figure == ACTION_PRECISION else ""))
 
@@ -104,7 +104,7 @@ class DecisionWatch:
         audited = self._audit.is_set
         labels = {"requested": self.requested, "arrived": self.arrived} if audited else {}
         yield counter("audit_labels", "Labels that the audit asked for.", labels, "state")
-        chances = {it: self._sampling.inclusion(it) for it in ("", *actions) if audited}
+        chances = {each: self._sampling.inclusion(each) for each in ("", *actions) if audited}
         text = "The chance that a prediction is audited: at least, and with each action."
         yield gauge("audit_chance_ratio", text, chances, "action")
         yield counters(
@@ -124,4 +124,4 @@ class DecisionWatch:
 
 
 def _right(chances: Chances, known: list[str]) -> dict[str, float]:
-    return dict.fromkeys(known, 0.0) | {name: float(it[0]) for name, it in chances.sums.items()}
+    return dict.fromkeys(known, 0.0) | {name: float(each[0]) for name, each in chances.sums.items()}

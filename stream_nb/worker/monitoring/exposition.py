@@ -42,7 +42,7 @@ def _filled(family: GaugeMetricFamily | CounterMetricFamily, series: Series) -> 
     """A series without a value is left out."""
     for values, value in series:
         if value is not None:
-            family.add_metric([_UNSAFE.sub(_escaped, it) for it in values], value)
+            family.add_metric([_UNSAFE.sub(_escaped, text) for text in values], value)
     return family
 
 

@@ -31,7 +31,7 @@ class FieldWatch:
                 self._slots.setdefault(name, len(self._slots))
         self._fields = fields
         self._slot_of = np.array(
-            [self._slots.get(it.name, MAX_WATCHED) for it in fields.names], int
+            [self._slots.get(field.name, MAX_WATCHED) for field in fields.names], int
         )
 
     def add(self, work: Work) -> None:

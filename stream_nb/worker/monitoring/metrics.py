@@ -24,7 +24,6 @@ _CAPS = (
     "fields",
     "classes",
     "tokens",
-    "remembered_bytes",
     "disk_bytes",
 )
 _KINDS = tuple(kind.name.lower() for kind in Kind)
@@ -75,7 +74,7 @@ class WorkerCollector(Collector):
     def collect(self) -> Iterable[Metric]:
         monitor, windows = self._monitor, self._monitor.windows
         metrics = list(self._rolling())
-        metrics += model_metrics.rolling(windows.compared(time.time()), windows.answering)
+        metrics += model_metrics.rolling(windows.compared(time.time()), windows.champion)
         with monitor.lock:
             metrics += [*self._quality(), *self._fields(), *self._flow(), *self._state()]
             return [*metrics, *model_metrics.totals(monitor.comparison)]

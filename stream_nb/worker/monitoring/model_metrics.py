@@ -18,7 +18,7 @@ def totals(comparison: Comparison) -> Iterator[Metric]:
         "model_answering",
         "1 for the model that answers, and 0 for the others.",
         ["model", "digest"],
-        ((labels, labels[0] == comparison.answering) for labels in comparison.digests.items()),
+        ((labels, labels[0] == comparison.champion) for labels in comparison.digests.items()),
     )
     labels = {name: comparison.labels[name] for name in comparison.digests}
     yield counter("model_labels", "Labels held against each model's predictions.", labels, "model")
@@ -45,7 +45,7 @@ def totals(comparison: Comparison) -> Iterator[Metric]:
     )
 
 
-def rolling(compared: Mapping[str, Outcomes], answering: str) -> Iterator[Metric]:
+def rolling(compared: Mapping[str, Outcomes], champion: str) -> Iterator[Metric]:
     tallies = {name: Tally(outcomes) for name, outcomes in compared.items()}
     for figure in ("precision", "recall"):
         yield gauges(
@@ -68,16 +68,16 @@ def rolling(compared: Mapping[str, Outcomes], answering: str) -> Iterator[Metric
         text = f"Each model's {text} the window's shared labels."
         yield gauge(f"model_rolling_{name}", text, values, "model")
     paired = {
-        name: differences(outcomes, compared[answering]).tolist()
+        name: differences(outcomes, compared[champion]).tolist()
         for name, outcomes in compared.items()
-        if name != answering
+        if name != champion
     }
     yield gauges(
         "model_rolling_difference",
         "A model's mean difference from the one that answers, with its 95% interval.",
         ["model", "versus", "measure", "estimate"],
         (
-            ([name, answering, measure, bound], value)
+            ([name, champion, measure, bound], value)
             for name, by_measure in paired.items()
             for measure, sums in zip(MEASURES, by_measure, strict=True)
             for bound, value in estimate(*sums).items()

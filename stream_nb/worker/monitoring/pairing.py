@@ -18,13 +18,13 @@ _Z_95 = 1.96
 
 def on_same_labels(by_model: Mapping[str, Outcomes]) -> dict[str, Outcomes]:
     """Of one partition's outcomes, the standing ones that every model was judged on, row by row."""
-    numbers = reduce(np.intersect1d, (it.rows["number"] for it in by_model.values()))
+    numbers = reduce(np.intersect1d, (own.rows["number"] for own in by_model.values()))
     numbers = numbers[numbers >= 0]
-    shared = {name: it[np.isin(it.rows["number"], numbers)] for name, it in by_model.items()}
-    stands = np.all([it.rows["truth"] >= 0 for it in shared.values()], axis=0)
-    shared = {name: it[stands] for name, it in shared.items()}  # copies, which may be changed
+    shared = {name: own[np.isin(own.rows["number"], numbers)] for name, own in by_model.items()}
+    stands = np.all([own.rows["truth"] >= 0 for own in shared.values()], axis=0)
+    shared = {name: own[stands] for name, own in shared.items()}  # copies, which may be changed
     # A class that was new to one model gives it no log loss, so the others get none either.
-    unseen = np.any([np.isnan(it.rows["truth_probability"]) for it in shared.values()], axis=0)
+    unseen = np.any([np.isnan(own.rows["truth_probability"]) for own in shared.values()], axis=0)
     for outcomes in shared.values():
         outcomes.rows["truth_probability"][unseen] = np.nan
     return shared

@@ -13,7 +13,7 @@ class Standstill:
     def held_up(self, positions: Offsets, ends: Offsets, now: float) -> list[Partition]:
         """Those that it is time to report. `positions` has the partitions that are being read."""
         behind = [(place, at) for place, at in positions.items() if at < ends.get(place, 0)]
-        self._due = {it: self._due.get(it, now + STILL_SECONDS) for it in behind}
-        overdue = [it for it, due in self._due.items() if due <= now]
+        self._due = {place: self._due.get(place, now + STILL_SECONDS) for place in behind}
+        overdue = [place for place, due in self._due.items() if due <= now]
         self._due |= dict.fromkeys(overdue, now + _REPEAT_SECONDS)
         return [place for place, _ in overdue]

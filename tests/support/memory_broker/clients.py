@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stream_nb.errors import Unavailable
 from stream_nb.kafka import tuning
 from stream_nb.kafka.faults import unsettled
-from stream_nb.kafka.interface import Lease, OffsetGone, Offsets, Outgoing
+from stream_nb.kafka.interface import Assignment, OffsetGone, Offsets, Outgoing
 from stream_nb.kafka.quotas import Quota
 from stream_nb.kafka.transaction import StepwiseTransactor
 from tests.support.memory_broker.group import Token
@@ -18,7 +18,7 @@ class Commit(NamedTuple):
     transactional_id: str
     records: Sequence[Outgoing]
     offsets: Offsets
-    lease: Lease
+    assignment: Assignment
 
 
 class MemoryBroker:
@@ -134,30 +134,32 @@ class MemoryMember(_Consumer):
         super().__init__(store)
         self.topics = frozenset(topics)
         self.member_id = None
-        self.lease = None
+        self.assignment = None
         self._settings = settings
         self._serial = 0
         with store.lock:
             self.group = store.groups[settings.group]
 
     def poll(self, timeout, max_records):
-        records, before = [], self.lease
+        records, before = [], self.assignment
 
         def news():
             self._follow_group()
             records.extend(self._fetch(max_records))
-            return records or self.lease is not before
+            return records or self.assignment is not before
 
         try:
             self._store.wait_for(news, timeout)
         except OffsetGone:
-            self._end_lease()
+            self._end_assignment()
             raise
-        return self.lease, records
+        return self.assignment, records
 
     def start(self, offsets):
-        if self.lease:
-            self._positions |= {p: at for p, at in offsets.items() if p in self.lease.partitions}
+        if self.assignment:
+            self._positions |= {
+                p: at for p, at in offsets.items() if p in self.assignment.partitions
+            }
 
     def pause(self, partitions):
         self._positions = {p: at for p, at in self._positions.items() if p not in partitions}
@@ -179,8 +181,8 @@ class MemoryMember(_Consumer):
         with self._store.changing():
             self.group.remove(self.member_id)
 
-    def _end_lease(self):
-        self.lease, self._positions = None, {}
+    def _end_assignment(self):
+        self.assignment, self._positions = None, {}
 
     def _follow_group(self):
         group = self.group
@@ -188,13 +190,13 @@ class MemoryMember(_Consumer):
             self.member_id = group.add(self)
             self._store.lock.notify_all()
         if group.rebalancing:
-            self._end_lease()
+            self._end_assignment()
             if group.rejoin(self.member_id, self._store.partition_counts()):
                 self._store.lock.notify_all()
-        elif self.lease is None:
+        elif self.assignment is None:
             self._serial += 1
             token = Token(self.member_id, group.generation)
-            self.lease = Lease(self._serial, group.assignment[self.member_id], token)
+            self.assignment = Assignment(self._serial, group.assignment[self.member_id], token)
 
 
 class MemorySender:
@@ -226,22 +228,22 @@ class MemoryTransactor(StepwiseTransactor):
         self._commit = coming and Commit(self._strikes.count_commit(), self._id, *coming)
         self._reach("ready")
 
-    def commit(self, records, offsets, lease, *accepted):
-        self._coming = records, dict(offsets), lease
-        super().commit(records, offsets, lease, *accepted)
+    def commit(self, records, offsets, assignment, *accepted):
+        self._coming = records, dict(offsets), assignment
+        super().commit(records, offsets, assignment, *accepted)
 
     def send_records(self, records):
         with self._store.changing():
             self._store.append(records, self._transaction())
         self._reach("written")
 
-    def send_offsets(self, offsets, lease):
+    def send_offsets(self, offsets, assignment):
         """As on Kafka, the generation is checked here, and not again at the end."""
         group = self._settings.group
         with self._store.changing():
             transaction = self._transaction()
-            if self._store.groups[group].fences(lease.token):
-                raise Unavailable("cannot commit: the group has rebalanced since this lease")
+            if self._store.groups[group].fences(assignment.token):
+                raise Unavailable("cannot commit: the group has rebalanced since this assignment")
             transaction.offsets |= {(group, place): at for place, at in offsets.items()}
 
     def end(self):

@@ -42,7 +42,7 @@ class MemoryCluster:
             return dict(self._store.groups[group].offsets)
 
     def members(self, group):
-        """In the order of joining. Each has its latest `lease`, or None."""
+        """In the order of joining. Each has its latest `assignment`, or None."""
         with self._store.lock:
             return list(self._store.groups[group].members.values())
 
@@ -66,14 +66,14 @@ class MemoryCluster:
 
         self.on_commit(fail)
 
-    def evict(self, group, lease=None):
-        """As when a session times out: of the lease's holder, or else of every member.
+    def evict(self, group, assignment=None):
+        """As when a session times out: of the assignment's holder, or else of every member.
 
         The member finds out at its next poll, and joins again as the newest.
         """
         with self._store.changing():
             found = self._store.groups[group]
-            for member_id in [lease.token.member_id] if lease else list(found.members):
+            for member_id in [assignment.token.member_id] if assignment else list(found.members):
                 found.remove(member_id)
 
     def set_budget(self, budget):
