@@ -21,6 +21,7 @@ SPEEDS = {
 }
 SUITES = {
     "quality": "quality.accuracy",
+    "harms": "harms.after_accidents",
     "few-labels": "selective.targets",
     **SPEEDS,
     "following": "internals.following",

@@ -103,17 +103,29 @@ def wabbit_features(features: Event) -> str:
     return " ".join(words)
 
 
-def wabbit_loop(events: list[Event]) -> Iterator[dict[str, float]]:
+class Wabbit:
     """Uses default settings. Unlike the others, it must be told the classes in advance."""
-    from vowpalwabbit import Workspace
 
-    classes = sorted({event["label"] for event in events})
-    binary = len(classes) == 2
-    kind = "--link logistic" if binary else f"--oaa {len(classes)} --probabilities"
-    model: Any = Workspace(f"--loss_function logistic {kind} --quiet")
+    def __init__(self, classes: list[str]) -> None:
+        from vowpalwabbit import Workspace
+
+        self._classes, self._binary = classes, len(classes) == 2
+        kind = "--link logistic" if self._binary else f"--oaa {len(classes)} --probabilities"
+        self._model: Any = Workspace(f"--loss_function logistic {kind} --quiet")
+
+    def predict(self, features: Event) -> dict[str, float]:
+        answer = self._model.predict(f"| {wabbit_features(features)}")
+        shares = [1 - answer, answer] if self._binary else answer
+        return dict(zip(self._classes, shares, strict=True))
+
+    def learn(self, features: Event, label: str) -> None:
+        index = self._classes.index(label)
+        target = 2 * index - 1 if self._binary else index + 1
+        self._model.learn(f"{target} | {wabbit_features(features)}")
+
+
+def wabbit_loop(events: list[Event]) -> Iterator[dict[str, float]]:
+    model = Wabbit(sorted({event["label"] for event in events}))
     for event in events:
-        features, index = wabbit_features(event["features"]), classes.index(event["label"])
-        answer = model.predict(f"| {features}")
-        yield dict(zip(classes, [1 - answer, answer] if binary else answer, strict=True))
-        model.learn(f"{2 * index - 1 if binary else index + 1} | {features}")
-    model.finish()
+        yield model.predict(event["features"])
+        model.learn(event["features"], event["label"])

@@ -11,7 +11,6 @@ from confluent_kafka import Producer
 from benchmarks import cores
 from benchmarks.harness import Bench, Keyed, chunks
 from stream_nb.settings.kafka import KafkaSettings
-from tests.support.cli import COMMAND
 from tests.support.kafka import LocalKafka
 from tests.support.workers import Group, WorkerProcess
 
@@ -48,14 +47,11 @@ class BenchGroup(Group):
         self.broker.create_topic(settings.output, PARTITIONS, {})
         self.outputs = [(settings.output, number) for number in range(PARTITIONS)]
         self._one_core = bench.one_core
-        # The workers' temporary folder, and so the home of their local files by default.
-        self.disk = bench.folder / name
-        self.disk.mkdir()
+        self.directory = bench.folder / name
 
     def start(self, *assignments: str, flags: Iterable[object] = ()) -> WorkerProcess:
-        command = ["env", f"TMPDIR={self.disk}", *COMMAND]
         with cores.measured(self._one_core):
-            return super().start(*assignments, flags=flags, command=command)
+            return super().start(*assignments, flags=flags)
 
     def start_peer(self, loop: str) -> WorkerProcess:
         """Starts one of the loops in loops.py in a worker's place."""

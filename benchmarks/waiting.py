@@ -34,7 +34,9 @@ def many_waiting(bench: Bench) -> Iterator[str]:
             _teach(bench, group)
             events = _drain(group, bench.unlabelled("sms", range(count)), count)
             yield f"{count:,} events: {_cost(events, count)}"
-            files = sum(path.stat().st_size for path in group.disk.rglob("*") if path.is_file())
+            files = sum(
+                path.stat().st_size for path in group.directory.rglob("*") if path.is_file()
+            )
             kept = _disk_bytes(events.worker)
             yield f"  {kept / 1e6:,.0f} MB kept, in {files / 1e6:,.0f} MB of files"
             yield from _restarts(group, events.worker)
@@ -91,8 +93,7 @@ def _restarts(group: BenchGroup, worker: WorkerProcess) -> Iterator[str]:
     ):
         (worker.kill if is_killed else worker.stop)()
         if not has_disk:
-            shutil.rmtree(group.disk)
-            group.disk.mkdir()
+            shutil.rmtree(group.directory)
         started = time.perf_counter()
         worker = _ready(group)
         seconds, restore = time.perf_counter() - started, worker.metric("restore_duration_seconds")

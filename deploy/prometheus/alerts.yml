@@ -197,6 +197,34 @@ groups:
           summary: '{{ $labels.source }} changed {{ printf "%.0f" $value }} labels of {{ $labels.job }} in 15 minutes.'
           runbook: docs/runbook.md#streamnbcorrectionsburst
 
+      # A backtest names a source by the same numbers.
+      - alert: StreamNBSourceDisagrees
+        expr: |
+          (job_source:stream_nb_disagreed:increase1h >= 20) / job_source:stream_nb_verdicts:increase1h
+          >= clamp_min(
+            5 * (
+              sum by (job) (job_source:stream_nb_disagreed:increase1d)
+              - on (job) group_right job_source:stream_nb_disagreed:increase1d
+            ) / (
+              sum by (job) (job_source:stream_nb_verdicts:increase1d)
+              - on (job) group_right job_source:stream_nb_verdicts:increase1d >= 50
+            ), 0.25
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.source }} disagrees with {{ $value | humanizePercentage }} of the confident predictions of {{ $labels.job }}."
+          runbook: docs/runbook.md#streamnbsourcedisagrees
+
+      - alert: StreamNBOnlyMistakes
+        expr: max by (job) (stream_nb_figures_withheld{reason="only_mistakes"}) == 1
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "Only wrong predictions of {{ $labels.job }} get labels, so it has no figures."
+          runbook: docs/runbook.md#streamnbonlymistakes
+
       - alert: StreamNBFieldVanished
         expr: |
           job_field:stream_nb_field_missing:increase15m
@@ -211,8 +239,8 @@ groups:
 
   - name: stream-nb-model
     rules:
-      # Set the 0.8 of these two from a backtest of your own log. Under [audit], the plain figures
-      # lean towards what was reviewed, so these three take the high end of the estimate instead.
+      # Set the 0.8 of these two from a backtest of your own log. Under [audit], few labels may
+      # stand behind a figure, so these three take the high end of its interval instead.
       - alert: StreamNBPrecisionLow
         expr: |
           (
@@ -310,7 +338,7 @@ groups:
       # Two caps lose nothing worth a call: an overlong text is cut short and still classified, and
       # events that do not fit in memory go to disk.
       - alert: StreamNBCapReached
-        expr: sum by (job, part) (increase(stream_nb_cap_hits_total{part!~"tokens|remembered_bytes"}[1h])) > 0
+        expr: sum by (job, part) (increase(stream_nb_cap_hits_total{part!="tokens"}[1h])) > 0
         labels:
           severity: warning
         annotations:

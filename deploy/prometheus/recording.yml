@@ -11,21 +11,21 @@ groups:
             increase(stream_nb_correct_predictions_total[1h])
             or increase(stream_nb_revisions_total{change="added", figure="correct"}[1h])
             or -increase(stream_nb_revisions_total{change="removed", figure="correct"}[1h])
-          )
+          ) unless on (job) stream_nb_figures_withheld{reason="only_mistakes"} == 1
       - record: job_class:stream_nb_scored_predictions:increase1h
         expr: |
           sum by (job, class) (
             increase(stream_nb_scored_predictions_total[1h])
             or increase(stream_nb_revisions_total{change="added", figure="predicted"}[1h])
             or -increase(stream_nb_revisions_total{change="removed", figure="predicted"}[1h])
-          )
+          ) unless on (job) stream_nb_figures_withheld{reason="only_mistakes"} == 1
       - record: job_class:stream_nb_scored_labels:increase1h
         expr: |
           sum by (job, class) (
             increase(stream_nb_scored_labels_total[1h])
             or increase(stream_nb_revisions_total{change="added", figure="support"}[1h])
             or -increase(stream_nb_revisions_total{change="removed", figure="support"}[1h])
-          )
+          ) unless on (job) stream_nb_figures_withheld{reason="only_mistakes"} == 1
       - record: job_class:stream_nb_precision:ratio_increase1h
         expr: |
           clamp(
@@ -50,7 +50,7 @@ groups:
           )
 
   # Under [audit]: each figure by inverse probability, with its 95% interval. The arithmetic is that
-  # of stream_nb/scoring/estimates.py. 3.8416 is the square of 1.96.
+  # of stream_nb/metrics/estimates.py. 3.8416 is the square of 1.96.
   - name: stream-nb-audit
     rules:
       - record: job_figure:stream_nb_audit_sums:increase1h
@@ -131,6 +131,14 @@ groups:
           sum by (job, source) (
             increase(stream_nb_source_labels_total{result=~"corrected|withdrawn"}[15m])
           )
+      - record: job_source:stream_nb_verdicts:increase1h
+        expr: sum by (job, source) (increase(stream_nb_source_verdicts_total[1h]))
+      - record: job_source:stream_nb_disagreed:increase1h
+        expr: sum by (job, source) (increase(stream_nb_source_verdicts_total{verdict="disagreed"}[1h]))
+      - record: job_source:stream_nb_verdicts:increase1d
+        expr: sum by (job, source) (increase(stream_nb_source_verdicts_total[1d]))
+      - record: job_source:stream_nb_disagreed:increase1d
+        expr: sum by (job, source) (increase(stream_nb_source_verdicts_total{verdict="disagreed"}[1d]))
       - record: job_field:stream_nb_field_events:increase15m
         expr: sum by (job, field) (increase(stream_nb_field_events_total[15m]))
       - record: job_field:stream_nb_field_missing:increase15m

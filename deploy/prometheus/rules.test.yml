@@ -575,12 +575,6 @@ tests:
   - name: StreamNBCapReached is quiet for texts cut short and for full memory
     interval: 1m
     input_series:
-      - series: stream_nb_cap_hits_total{job="g", instance="a", part="remembered_bytes"}
-        values: 0+1000x10
-      - series: stream_nb_cap_hits_total{job="g", instance="a", part="tokens"}
-        values: 0+1x10
-      - series: stream_nb_cap_hits_total{job="g", instance="a", part="vocabulary"}
-        values: 0x10
     alert_rule_test:
       - alertname: StreamNBCapReached
         eval_time: 8m
@@ -757,6 +751,46 @@ tests:
       - alertname: StreamNBCorrectionsBurst
         eval_time: 17m
         exp_alerts: []
+
+  - name: StreamNBSourceDisagrees names the job, and not the people who now and then disagree
+    interval: 1m
+    input_series:
+      - series: stream_nb_source_verdicts_total{job="g", instance="a", source="people", verdict="agreed"}
+        values: 0+100x12
+      - series: stream_nb_source_verdicts_total{job="g", instance="a", source="people", verdict="disagreed"}
+        values: 0+3x12
+      - series: stream_nb_source_verdicts_total{job="g", instance="a", source="rules", verdict="agreed"}
+        values: 0x9 10x3
+      - series: stream_nb_source_verdicts_total{job="g", instance="a", source="rules", verdict="disagreed"}
+        values: 0x9 40x3
+    alert_rule_test:
+      - alertname: StreamNBSourceDisagrees
+        eval_time: 9m
+        exp_alerts: []
+      - alertname: StreamNBSourceDisagrees
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: g, source: rules, severity: warning}
+            exp_annotations:
+              summary: rules disagrees with 80% of the confident predictions of g.
+              runbook: docs/runbook.md#streamnbsourcedisagrees
+
+  - name: StreamNBOnlyMistakes fires once that has lasted
+    interval: 1m
+    input_series:
+      - series: stream_nb_figures_withheld{job="g", instance="a", reason="only_mistakes"}
+        values: 1x18
+    alert_rule_test:
+      - alertname: StreamNBOnlyMistakes
+        eval_time: 5m
+        exp_alerts: []
+      - alertname: StreamNBOnlyMistakes
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {job: g, severity: info}
+            exp_annotations:
+              summary: Only wrong predictions of g get labels, so it has no figures.
+              runbook: docs/runbook.md#streamnbonlymistakes
 
   - name: StreamNBFieldVanished fires for a field that was renamed upstream
     interval: 1m

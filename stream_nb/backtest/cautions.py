@@ -6,13 +6,13 @@ import numpy as np
 
 from stream_nb.backtest.display import plural
 from stream_nb.backtest.protocol.options import Protocol
+from stream_nb.engine import reports
 from stream_nb.engine.engine import Result
 from stream_nb.engine.join import clock
 from stream_nb.engine.join.misses import EVENTS_PUSHED_OUT, advice
 from stream_nb.engine.partition import PartitionState
 from stream_nb.errors import listed, quoted
 from stream_nb.events.columns import EventColumns
-from stream_nb.metrics.selection import MistakeWatch
 from stream_nb.model.layout import resized
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
@@ -26,8 +26,7 @@ class Cautions:
     def __init__(self, settings: Settings, protocol: Protocol) -> None:
         self._settings = settings
         self._window = seconds(settings.labels.window) if protocol.delay else None
-        self._moves_labels = protocol.moves_labels
-        self._mistakes, self._answers = MistakeWatch(), False
+        self._saw_only_mistakes = False
         self._first_time: float | None = None
         self._last_time: float | None = None
         self._support = np.zeros(0, np.int64)
@@ -52,9 +51,7 @@ class Cautions:
             self._latest_label = int(truths[-1])
             self._support = resized(self._support, width) + np.bincount(truths, minlength=width)
         self._scored |= bool(len(truths) or len(result.answer.revisions.after.standing))
-        answers = result.answer.answers
-        self._mistakes.add(result.outcomes, answers, result.answer.unanswered)
-        self._answers |= bool(answers.any())
+        self._saw_only_mistakes |= result.answer.model.calibration.sees_only_mistakes
         self._label_refused |= any(bad.reason == "bad_label" for bad in result.plan.rejections)
         for cause, detail in result.plan.misses:
             self._misses.setdefault(cause, detail)
@@ -149,13 +146,8 @@ class Cautions:
 
     def _of_selection(self) -> Iterator[str]:
         labels = self._settings.labels
-        if labels.given == "any" and (warning := self._mistakes.warning):
-            yield warning
-        if self._settings.audit.is_set and self._answers and not self._moves_labels:
-            yield (
-                "under [audit], the plain figures lean towards the predictions that were "
-                "reviewed; read the estimates"
-            )
+        if self._saw_only_mistakes:
+            yield reports.NOTICED
         if labels.confirm_after and self._last_time is None:
             yield (
                 "labels.confirm_after is a duration, but the events have no time, so no "

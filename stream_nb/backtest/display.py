@@ -182,6 +182,8 @@ def _models(models: dict[str, ModelFigures]) -> str:
             )
             differences = (_difference(figure, model.differences.get(figure)) for model in every)
             rows.append(["  difference (95% interval)", *differences])
+    if any(model.missing_labels for model in every):
+        rows.append(["labels that it lacks", *(f"{model.missing_labels:,}" for model in every)])
     names = sorted({name for model in every for name in model.classes})
     groups = (
         {name: [name] for name in names} if len(names) <= _CLASSES_COMPARED else {"mean": names}

@@ -22,6 +22,7 @@ from stream_nb.backtest.scorecard import Scorecard
 from stream_nb.backtest.simulation import ErrorSplit
 from stream_nb.backtest.summary import Summary, class_figures
 from stream_nb.backtest.thresholds import Thresholds
+from stream_nb.engine import dissent
 from stream_nb.engine.engine import Engine, Result
 from stream_nb.engine.join import layout
 from stream_nb.engine.join.plan import Plan
@@ -141,6 +142,8 @@ class _Replay:
                 self._held_out = self._protocol.held_out(total, self._pretrained)
                 self._run_holdout(again, total - self._held_out, total)
         self._catch_up()
+        if plan := self._engine.refit_ahead():  # for a model that is saved
+            self._engine.run(plan)
         self._check_usable(self._events > 0)
         self._notes.sum_up()
         self._check_labelled()
@@ -268,6 +271,10 @@ class _Replay:
                 warn(
                     f"{plural(delays.undelayed, 'label')} had no delay or no time, and came at once"
                 )
+        for source, own in dissent.dissenting(self._scorecard.verdicts).items():
+            warn(own.warning(source))
+        if warning := self._model.classes.unused_merges:
+            warn(warning)
         for warning in self._cautions.warnings(self._model.classes.names, self._partition):
             warn(warning)
 
@@ -301,5 +308,6 @@ class _Replay:
             expected_precision=card.expectations.classes.precision,
             estimates=estimator.estimates(list(classes), list(actions)) if estimator else None,
             thresholds=card.thresholds.advice() if card.thresholds else None,
+            dissenting_sources=dissent.dissenting(card.verdicts),
             models=self._comparison.figures() if self._comparison else {},
         )

@@ -6,6 +6,7 @@ from stream_nb.backtest import baselines
 from stream_nb.backtest.estimating import Estimator
 from stream_nb.backtest.summary import ActionFigures, Baseline, DriftMark, class_figures
 from stream_nb.backtest.thresholds import Thresholds
+from stream_nb.engine import dissent
 from stream_nb.engine.engine import Result
 from stream_nb.metrics.drift import DriftDetector
 from stream_nb.metrics.estimates import ACTION_PRECISION, Sample, Samples
@@ -21,7 +22,7 @@ class Scorecard:
         self._decision, self._loss = decision, decision.loss
         self.estimator, self.thresholds = estimator, thresholds
         self.expectations = Expectations()
-        self._by_action = Samples(weighted=False)
+        self._by_action = Samples(of_all=True)
         self._detector = DriftDetector()
         self._baselines = {name: Tally() for name in baselines.NAMES}
         self._actions: Counter[str] = Counter()
@@ -30,6 +31,7 @@ class Scorecard:
         self._outcomes = 0
         self.tally = Tally()
         self.predictions = 0
+        self.verdicts: Counter[tuple[str, str]] = Counter()
         self.drifts: list[DriftMark] = []
 
     def add(self, result: Result, guessed: dict[str, baselines.Guessed]) -> None:
@@ -51,6 +53,7 @@ class Scorecard:
             tally.add(outcomes)
             tally.revise(revisions.since(self._first_outcome))
         self.predictions += len(result.predictions)
+        self.verdicts += dissent.verdicts(result)
         self._delay_sum += float(result.plan.delays.sum())
         self._delay_count += len(result.plan.delays)
         self.expectations.merge(run.predictions.expectations(slice(None)))
@@ -72,12 +75,14 @@ class Scorecard:
     def confusion(self) -> dict[str, dict[str, int]]:
         rows: dict[str, dict[str, int]] = {}
         for (truth, predicted), count in self.tally.confusion.items():
-            rows.setdefault(truth, {}).update({} if predicted is None else {predicted: count})
+            rows.setdefault(truth, {}).update(
+                {} if predicted is None else {predicted: round(count)}
+            )
         return {truth: dict(sorted(rows[truth].items())) for truth in sorted(rows)}
 
     @property
     def unpredicted(self) -> int:
-        return sum(count for (_, guess), count in self.tally.confusion.items() if guess is None)
+        return round(sum(n for (_, guess), n in self.tally.confusion.items() if guess is None))
 
     @property
     def baselines(self) -> dict[str, Baseline]:
@@ -109,4 +114,4 @@ class Scorecard:
             return None
         costs, classes = self._loss[action], self.tally.classes
         total = sum(costs.get(name, 0) * own.support for name, own in classes.items())
-        return ratio(total, self.tally.count)
+        return ratio(total, self.tally.weight)

@@ -6,6 +6,7 @@ describe the holdout alone.
 
 from dataclasses import dataclass
 
+from stream_nb.engine.dissent import Dissent
 from stream_nb.metrics.estimates import Estimate
 from stream_nb.metrics.tally import Tally
 
@@ -89,6 +90,7 @@ class ModelFigures:
     cost: float | None
     classes: dict[str, ClassFigures]
     differences: dict[str, Difference]  # by figure; empty for the model that answers
+    missing_labels: int  # that the model before it had, and it has not learned in full
 
 
 @dataclass(frozen=True)
@@ -130,10 +132,11 @@ class Summary:
     estimates: Estimates | None  # under a label policy, or where labels are selective
     thresholds: ThresholdAdvice | None  # for a wanted precision
     models: dict[str, ModelFigures]  # empty without named models
+    dissenting_sources: dict[str, Dissent]  # that disagree far more than the others
 
 
 def class_figures(tally: Tally) -> dict[str, ClassFigures]:
     return {
-        name: ClassFigures(counts.precision, counts.recall, counts.f1, counts.support)
+        name: ClassFigures(counts.precision, counts.recall, counts.f1, tally.labels[name])
         for name, counts in tally.classes.items()
     }

@@ -36,13 +36,14 @@ class Commit(msgspec.Struct, array_like=True):
     updates: bytes = b""
     features: list[bytes] = []  # by update
     calibrations: dict[str, SavedCalibration] = {}  # by model
+    purged: tuple[str, str] | None = None  # after the updates: a field, and a value to remove
     # By update, or empty. No setting fills them yet.
     tenants: list[str] = []
     vectors: list[bytes] = []
 
     @property
     def teaches(self) -> bool:
-        return bool(self.updates or self.calibrations)
+        return bool(self.updates or self.calibrations or self.purged)
 
 
 def commit_of(progress: Progress, result: Result, window: int) -> Commit:
@@ -51,7 +52,7 @@ def commit_of(progress: Progress, result: Result, window: int) -> Commit:
     windows = {
         key: WindowChange(
             list(run.outcomes.classes),
-            run.outcomes.rows[-window:].tobytes(),
+            run.outcomes.fair.rows[-window:].tobytes(),
             run.revisions.after.rows.tobytes(),
         )
         for key, run in result.runs.items()
@@ -60,9 +61,11 @@ def commit_of(progress: Progress, result: Result, window: int) -> Commit:
     calibrations = {
         key: run.model.calibration.export(run.model.classes.keys)
         for key, run in result.runs.items()
-        if run.scored.steps["calibrates"].any()
+        if result.has_refitted
+        or (run.scored.steps["calibrates"] | result.plan.tasks["is_sparse"]).any()
     }
-    return Commit(progress, windows, result.plan.classes, updates.tobytes(), features, calibrations)
+    taught = result.plan.classes, updates.tobytes(), features
+    return Commit(progress, windows, *taught, calibrations, result.plan.purged)
 
 
 def checkpoint_of(progress: Progress, windows: Mapping[str, Window], models: Models) -> Commit:
@@ -76,6 +79,16 @@ def checkpoint_of(progress: Progress, windows: Mapping[str, Window], models: Mod
 
 
 def teach(models: Models, partition: int, commits: Sequence[Commit]) -> None:
+    start = 0
+    for end, commit in enumerate(commits, 1):
+        if commit.purged or end == len(commits):
+            _update(models, partition, commits[start:end])
+            start = end
+        if commit.purged:
+            models.purge(*commit.purged)
+
+
+def _update(models: Models, partition: int, commits: Sequence[Commit]) -> None:
     classes: dict[str, int] = {}
     parts, features = [], []
     for commit in commits:
@@ -108,7 +121,7 @@ def change_windows(
 def _outcomes(classes: list[str], data: bytes) -> Outcomes:
     require(len(data) % OUTCOME.itemsize == 0, "an outcome is cut off")
     rows = np.frombuffer(data, OUTCOME)
-    sound = (rows["confidence"] >= 0) & (rows["confidence"] <= 1)
+    sound = (rows["confidence"] >= 0) & (rows["confidence"] <= 1) & (rows["weight"] >= 0)
     for column in ("truth", "predicted"):
         sound &= (rows[column] >= -1) & (rows[column] < len(classes))
     require(sound.all(), "an outcome is impossible")

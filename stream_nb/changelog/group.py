@@ -12,7 +12,6 @@ from functools import partial
 from typing import Protocol
 
 import msgspec
-from msgspec.structs import replace
 
 from stream_nb.changelog import chunks, commits, models
 from stream_nb.changelog.chunks import Assembler, Gap, Message
@@ -83,6 +82,7 @@ class GroupState:
         self.snapshot: Snapshot | None = None  # until it is loaded
         self.engine: Engine
         self.provisional: set[str] = set()  # models that we started, and no snapshot has yet
+        self.announced: set[float | None] = set()  # when the models were set aside that we know of
         self.mirror: Mirror | None = None
         self._unconfirmed: list[tuple[int, Commit]] = []
         self._calibrations: dict[str, SavedCalibration] = {}
@@ -117,9 +117,7 @@ class GroupState:
     def check_settings(self, settings: Settings) -> None:
         """Refuses settings under which the models, as they are now, could not be restored."""
         if models.signature(settings) not in self.model_signatures:
-            stored = {key: saved.export(model) for key, model in self.engine.models.items()}
-            listing = replace(self.model_topic.manifest, models=models.listing_of(self.engine))
-            models.restored(listing, stored, settings)
+            models.chosen_for(models.listing_of(self.engine), models.exports(self.engine), settings)
 
     def pending_commands(self) -> dict[int, Command]:
         done = min((progress.command for progress in self.used.values()), default=0)
@@ -145,6 +143,7 @@ class GroupState:
             self.engine = models.restored(
                 manifest, stored, self.settings, own_settings=own_settings
             )
+        self.announced = {listed.aside_since for listed in manifest.models}
         for number, changelog in self.changelogs.items():
             changelog.commit = manifest.commits.get(number, 0)
             changelog.offset = manifest.offsets.get(number, 0)
@@ -204,7 +203,7 @@ class GroupState:
         offers, self._calibrations = self._calibrations, {}
         for key, offered in offers.items():
             model = self.engine.models.get(key)
-            if model and offered.updates > model.calibration.updates:
+            if model and offered.rank > model.calibration.rank:
                 model.fit()
                 model.calibration.adopt(offered, model.classes.keys)
         if self.mirror and offers and not self._unconfirmed:
@@ -301,7 +300,7 @@ class GroupState:
             changelog.taught_at = changelog.commit if commit.teaches else changelog.taught_at
             news.append(commit)
             for key, offered in commit.calibrations.items():
-                if offered.updates >= self._calibrations.get(key, offered).updates:
+                if offered.rank >= self._calibrations.get(key, offered).rank:
                     self._calibrations[key] = offered
         if owned and for_windows:
             if owned.store:  # another worker has owned the partition meanwhile

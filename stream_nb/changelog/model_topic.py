@@ -11,7 +11,7 @@ from stream_nb.changelog.progress import Progress
 from stream_nb.engine.models import Numbering, Start
 from stream_nb.records import Record
 from stream_nb.storage import encoding
-from stream_nb.storage.encoding import Natural
+from stream_nb.storage.encoding import Moment, Natural
 
 
 class StoredModel(msgspec.Struct):
@@ -19,6 +19,7 @@ class StoredModel(msgspec.Struct):
     name: str
     digest: str = ""  # of its settings
     start: Start = msgspec.field(default_factory=Start)
+    aside_since: Moment | None = None  # when the settings stopped naming it
 
 
 class Manifest(msgspec.Struct):

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from stream_nb.changelog import chunks
 from stream_nb.changelog.group import GroupState
 from stream_nb.changelog.model_topic import Manifest
-from stream_nb.changelog.models import listing_of
+from stream_nb.changelog.models import exports, listing_of
 from stream_nb.engine.engine import Engine
 from stream_nb.kafka.interface import Offsets, Outgoing
 from stream_nb.model.store import saved
@@ -63,11 +63,11 @@ class Snapshots:
     def of_models(self, engine: Engine) -> Iterator[Piece]:
         number, topic = secrets.randbits(52), self._kafka.model_topic
         manifest = self._manifest(engine, number)
-        exports = [saved.export(engine.models[key]) for key in engine.running_order]
+        unwritten = list(exports(engine).values())
 
         def pieces() -> Iterator[Piece]:
-            for piece in range(len(exports)):
-                data = saved.encoded(exports.pop(0))
+            for piece in range(len(unwritten)):
+                data = saved.encoded(unwritten.pop(0))
                 yield from (
                     [chunk] for chunk in chunks.cut(topic, 0, chunks.MODEL, number, data, piece)
                 )

@@ -103,12 +103,19 @@ def erase(
         f"{'Would erase' if dry_run else 'Erased'} {plural(report.events, 'event')}, "
         f"of which {report.labels:,} had been learned."
     )
+    beyond = f"Beyond reach: {plural(max(report.forgotten, 0), 'label')} in the model"
+    if report.forgotten <= 0:
+        print(f"{beyond}.")
+    elif len(values) == 1:
+        print(
+            f"{beyond}, whose events are not kept. The counts of this value itself "
+            f"{'would be' if dry_run else 'were'} removed; what else such an event taught stays."
+        )
+    else:
+        print(f"{beyond}, whose events are not kept. What such an event taught stays.")
     if not report.events:
         cause = "has that field" if values and not report.has_field else "matches"
-        print(
-            f"warning: no remembered event {cause}. One that has been forgotten stays learned",
-            file=sys.stderr,
-        )
+        print(f"warning: no remembered event {cause}", file=sys.stderr)
 
 
 def _give(

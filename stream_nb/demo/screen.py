@@ -90,7 +90,7 @@ class Screen:
             colour = self._colour(name)
             precision = _percent(tally.precision), _bar(tally.precision, colour)
             recall = _percent(tally.recall), _bar(tally.recall, colour)
-            table.add_row(_text(name, colour), *precision, *recall, f"{tally.support:,}")
+            table.add_row(_text(name, colour), *precision, *recall, f"{tally.support:,.0f}")
         if not shown:
             table.add_row(_text("no label yet", "dim"))
         caption = _text("accuracy ", "dim").append(_percent(rolling.accuracy), "not dim bold")

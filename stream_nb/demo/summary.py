@@ -84,7 +84,7 @@ def _quality(rolling: Tally) -> Iterator[str]:
             percent(tally.precision),
             percent(tally.recall),
             percent(tally.f1),
-            f"{tally.support:,}",
+            f"{tally.support:,.0f}",
         ]
         for name, tally in shown.items()
     ]

@@ -6,21 +6,21 @@ Each event is scored against exactly the labels before it, however the events ar
 import operator
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine import served, sizing
+from stream_nb.engine import recalibration, reports, served, sizing
 from stream_nb.engine.evaluation import Evaluation, Evaluator
 from stream_nb.engine.join import misses
 from stream_nb.engine.join.clock import Limits
 from stream_nb.engine.join.join import Join
 from stream_nb.engine.join.layout import Rules
 from stream_nb.engine.join.plan import Plan
-from stream_nb.engine.learning import Marks, Scored, score_and_learn
+from stream_nb.engine.learning import Marks, Pass, Scored
 from stream_nb.engine.models import Models, Numbering
 from stream_nb.engine.partition import PartitionState
 from stream_nb.engine.predictions import Predictions
@@ -35,9 +35,9 @@ from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event
 from stream_nb.metrics.outcomes import Outcomes, Revisions
 from stream_nb.model.forgetting import Clock
-from stream_nb.model.layout import LEARN
 from stream_nb.model.model import KernelRunner, Model
 from stream_nb.model.steps import Served
+from stream_nb.model.store.refitting import refit
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.settings.named_models import DEFAULT
@@ -78,18 +78,6 @@ class Run:
         """By outcome: the label's record or, after an early label, the event itself."""
         return self.plan.causes(self.evaluation.tasks)
 
-    @property
-    def answers(self) -> Array:
-        """By outcome: whether its label was given after the prediction had been served."""
-        tasks = self.plan.tasks
-        answers: Array = (~tasks["serves"] & (tasks["change"] == LEARN))[self.evaluation.tasks]
-        return answers
-
-    @property
-    def unanswered(self) -> int:
-        """How many predictions went out without a label."""
-        return int(np.count_nonzero(self.plan.tasks["serves"] & ~self.plan.tasks["judges"]))
-
 
 @dataclass(frozen=True)
 class Result:
@@ -97,6 +85,7 @@ class Result:
     marks: Marks
     runs: dict[str, Run]  # by model; the one that answers is first
     kept: Array  # by prediction: whether it is remembered for its label
+    has_refitted: bool
 
     @property
     def answer(self) -> Run:
@@ -203,17 +192,10 @@ class Engine:
         explain = explain or self.settings.predictions.explain or plan.events.explains
         sampling = Sampling(self.settings, self.models.under_policy)
         marks, runs = Marks(plan, sampling), {}
+        refits = self._refits(plan)
         for key in self.running_order:
             model, name, answers = self.models[key], self.models.names[key], key == self.champion
-            scored = score_and_learn(
-                self.models,
-                key,
-                plan,
-                marks,
-                answers=answers,
-                explain=explain and answers,
-                runner=runner,
-            )
+            scored = self._pass(key, plan, marks, refits, explain and answers, runner)
             predictions = Predictions(model, (name, self.models.digests[key]), plan, marks, scored)
             if answers:
                 fresh = marks.rows[: marks.fresh]
@@ -223,8 +205,74 @@ class Engine:
                 fresh["is_awaited"] = fresh["requested"] | predictions.fell_back
             evaluator = Evaluator(model.classes, marks, scored, predictions, sampling)
             runs[key] = Run(name, model, plan, scored, predictions, evaluator.evaluate(plan, now))
+        if self.models.aside:
+            self.models.aside.apply_updates(plan.partition, plan.classes, *plan.updates())
+        if plan.purged:
+            self.models.purge(*plan.purged)
         self.models.numbering.count(plan.partition, plan.tasks)
-        return Result(plan, marks, runs, np.zeros(marks.fresh, bool))
+        return Result(plan, marks, runs, np.zeros(marks.fresh, bool), bool(refits))
+
+    def refit_ahead(self) -> Plan | None:
+        """Returns a plan that lets calibration recover now, if the next prediction would.
+
+        An export or an answer over HTTP then need not wait for that.
+        """
+        is_due = self.models.numbering.disturbed > self.model.calibration.previewed
+        for number, state in self.partitions.items() if is_due and self._can_refit else ():
+            if recalibration.may_refit(state.bookmarks):
+                return replace(Plan.empty(number), refits=True)
+        return None
+
+    @property
+    def _can_refit(self) -> bool:
+        # Confirmations are not kept. They come with the traffic, so they mend calibration anyway.
+        return self.model.calibration.enabled and self.settings.labels.confirm_after is None
+
+    def _refits(self, plan: Plan) -> dict[int, int]:
+        """Returns the tasks before which to refit, each with the disturbances up to there."""
+        numbering = self.models.numbering
+        if plan.refits:
+            return {len(plan.tasks): numbering.disturbed}
+        if not (len(plan.table) and self._can_refit):
+            return {}
+        counts, bookmarks = (
+            numbering.disturbances(plan.tasks)[0],
+            self.partition(plan.partition).bookmarks,
+        )
+        settled = self.model.calibration.settled
+        points = recalibration.refit_points(bookmarks, plan.tasks["serves"], counts, settled)
+        return {point: int(counts[point]) for point in points}
+
+    def _pass(
+        self,
+        key: str,
+        plan: Plan,
+        marks: Marks,
+        refits: dict[int, int],
+        explain: bool,
+        runner: KernelRunner,
+    ) -> Scored:
+        model, answers = self.models[key], key == self.champion
+        work, checks = Pass(self.models, key, plan, marks, answers), list[int]()
+        if answers and plan.tasks["is_sparse"].any():
+            checks = reports.checkpoints(self.partition(plan.partition).bookmarks, plan.tasks)
+        for start, end in pairwise([0, *sorted({*refits, *checks, len(plan.tasks)})]):
+            if start in checks:
+                reports.decide(model, self.settings)
+            if answers:
+                reports.mark(plan, start, end, model)
+            work.run_to(end, explain, runner)
+            if end in refits:
+                stores = [state.store for state in self.partitions.values()]
+                kept = recalibration.latest_kept(stores, plan, end, marks.are_fair(plan))
+                in_labels, calibration = model.clock.in_labels, model.calibration
+                refit(
+                    model, [*recalibration.examples_for(kept, self.models.starts[key], in_labels)]
+                )
+                calibration.previewed = refits[end]
+                calibration.settled = calibration.settled if plan.refits else refits[end]
+        reports.note_suspects(plan, work.scored.steps)
+        return work.scored
 
     def remember(self, result: Result) -> Result:
         plan, marks = result.plan, result.marks

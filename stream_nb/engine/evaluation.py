@@ -22,6 +22,7 @@ class Evaluation(NamedTuple):
     served: Array  # by outcome and class: the probabilities that had been served
     revisions: Revisions
     revised: Array  # by revision: its row of the marks
+    revising: Array  # by revision: the input that made it
 
 
 class Evaluator:
@@ -34,7 +35,8 @@ class Evaluator:
         sampling: Sampling,
     ) -> None:
         self._classes, self._marks, self._scored = classes, marks, scored
-        self._decider, self._under_policy = predictions.decider, sampling.under_policy
+        self._decider, self._sampling = predictions.decider, sampling
+        self._under_policy = sampling.under_policy
         # By row of the marks:
         self._probabilities, self._labels = predictions.probabilities, predictions.labels
         self._choices = predictions.choices
@@ -67,14 +69,14 @@ class Evaluator:
             outcomes, numbers, rows = outcomes[counted], numbers[counted], rows[counted]
         return Evaluation(outcomes, numbers, self._probabilities[rows], *self._revisions(plan))
 
-    def _revisions(self, plan: Plan) -> tuple[Revisions, Array]:
+    def _revisions(self, plan: Plan) -> tuple[Revisions, Array, Array]:
         revisions, classes = plan.revisions, self._classes
         rows = self._marks.rows_of(revisions["served"])
         if not len(rows):
             nothing = Outcomes(
                 self._decider.classes, np.zeros(0, OUTCOME), (), np.zeros(0, DECIDED)
             )
-            return Revisions(nothing, nothing, np.zeros((0, len(classes)))), rows
+            return Revisions(nothing, nothing, np.zeros((0, len(classes)))), rows, rows
         merged = map(classes.merged, plan.table.names)
         columns = np.array([*(classes.columns.get(name or "", -1) for name in merged), -1, -1])
         sides = []
@@ -84,7 +86,8 @@ class Evaluator:
             )
             side.rows["number"] = revisions["outcome"]
             sides.append(side[kept])
-        return Revisions(sides[0], sides[1], self._probabilities[rows[kept]]), rows[kept]
+        both = Revisions(sides[0], sides[1], self._probabilities[rows[kept]])
+        return both, rows[kept], revisions["input"][kept]
 
     def _outcomes(
         self, rows: Array, truths: Array, is_confirmed: Array, is_given: Array
@@ -92,7 +95,9 @@ class Evaluator:
         """Returns an outcome for each of these predictions, and which of them count."""
         decider, marks = self._decider, self._marks.rows.take(rows)
         outcomes, decided = np.zeros(len(rows), OUTCOME), np.zeros(len(rows), DECIDED)
-        counted = self._scored.present[rows] & (marks["counts"] | self._under_policy)
+        is_suspect = self._marks.suspect[rows]
+        counted = self._scored.present[rows] & (marks["counts"] & ~is_suspect | self._under_policy)
+        outcomes["weight"] = 1
         if not len(rows) or not decider.classes:
             outcomes["truth"] = outcomes["predicted"] = -1
             return Outcomes(decider.classes, outcomes, decider.actions, decided), counted
@@ -106,9 +111,13 @@ class Evaluator:
         decided["action"], decided["right"] = choices, decider.rightness()[choices, truths]
         # Silence is no answer to an audit.
         is_sample = ~(is_confirmed & marks["requested"])
-        decided["requested"], decided["shown"] = marks["requested"] & is_sample, marks["counts"]
+        decided["requested"] = marks["requested"] & is_sample
         if self._under_policy:
-            decided["shown"] &= is_given
-            is_sample &= is_given
+            is_sample &= is_given & ~is_suspect
         decided["weight"] = marks["weight"] * is_sample
+        decided["is_random"] = marks["calibrates"] | self._under_policy
+        if not self._under_policy:  # which has every label
+            # A sample that some predictions can never enter says nothing of the whole.
+            is_whole = marks["calibrates"] | self._sampling.reaches_all
+            outcomes["weight"] = decided["weight"] * is_whole
         return Outcomes(decider.classes, outcomes, decider.actions, decided), counted

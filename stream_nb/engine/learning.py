@@ -13,7 +13,7 @@ from stream_nb.engine.served import Actions, Stored
 from stream_nb.engine.store.records import NONE
 from stream_nb.model.layout import LEARN, NOTHING
 from stream_nb.model.model import KernelRunner, Scores
-from stream_nb.model.steps import Served
+from stream_nb.model.steps import REPORTED_WEIGHT, Served
 
 
 class Marks:
@@ -43,6 +43,18 @@ class Marks:
             )
             sampling.distrust_unmarked(self.stored.marks)
             self.rows = np.concatenate([self.rows, self.stored.marks])
+        self.suspect = np.zeros(len(self.rows), bool)  # its label seems to be a reported mistake
+        if len(noted := self.rows_of(plan.table.rows["served"][plan.table.rows["suspect"]])):
+            self.suspect[noted[noted >= 0]] = True
+
+    def are_fair(self, plan: Plan) -> Array:
+        """Says of each task whether its event's label may teach calibration."""
+        rows = plan.table.rows.take(plan.tasks["row"])
+        own, are_fair = self.rows_of(rows["served"]), ~rows["suspect"]
+        stored = stored_predictions.flags(plan.table.served_of(rows[own < 0]), "calibrates")
+        are_fair[own < 0] &= stored
+        are_fair[own >= 0] &= (self.rows["calibrates"] & ~self.suspect)[own[own >= 0]]
+        return are_fair
 
     def rows_of(self, numbers: Array) -> Array:
         """Returns the rows of the predictions with these numbers in the table, or -1."""
@@ -61,55 +73,57 @@ class Scored(NamedTuple):
     earlier_actions: Actions | None
 
 
-def score_and_learn(
-    models: Models,
-    key: str,
-    plan: Plan,
-    marks: Marks,
-    *,
-    answers: bool,
-    explain: bool,
-    runner: KernelRunner,
-) -> Scored:
-    """The model that `answers` must run first, since the others confirm what it served."""
-    model, tasks = models[key], plan.tasks
-    steps = models.steps(key, plan.partition, plan.classes, tasks)
-    present, actions = np.ones(marks.fresh, bool), None
-    served = Served.blank(marks.fresh, len(model.classes))
-    if marks.stored:
-        was_there, earlier, actions = marks.stored.of_model(key, model.classes)
-        present = np.append(present, was_there)
-        served = Served(*map(np.concatenate, zip(served, earlier, strict=True)))
+class Pass:
+    """One model's way through a plan's tasks. It may be paused between any two.
 
-    (judged,) = np.nonzero(tasks["judges"])
-    steps["serves"], steps["served"] = tasks["serves"], marks.rows_of(tasks["served"])
-    rows, is_given = steps["served"][judged], tasks["change"][judged] == LEARN
-    is_fair = marks.rows["calibrates"][rows] & present[rows] & (is_given | tasks["is_due"][judged])
-    has_class = steps["label"][judged] >= 0
-    if len(confirmed := np.flatnonzero(tasks["label"][judged] < 0)):
-        keys = marks.rows["label"][rows[confirmed]]
-        steps["label"][judged[confirmed]] = columns = stored_predictions.columns_of(
-            model.classes, keys
-        )
-        # The model that answers has yet to make this batch's predictions, and finds them itself.
-        has_class[confirmed] = (columns >= 0) | (answers & (rows[confirmed] < marks.fresh))
-    steps["calibrates"][judged] = (
-        is_fair & has_class & (plan.calibrates and model.calibration.enabled)
-    )
-    steps["scored"] = steps["serves"] | steps["calibrates"]
+    The model that `answers` must go first, since the others confirm what it served.
+    """
 
-    features = plan.features
-    if len(idle := np.flatnonzero(~steps["scored"] & (steps["change"] == NOTHING))):
-        features = features.copy()
-        for number in idle.tolist():
-            features[number] = NO_FEATURES
-    parts, done = [], [steps[:0]]
-    for first, scores in models.run(
-        key, plan.partition, steps, features, tasks["width"], served, explain, runner
-    ):
-        done.append(scores.work.steps)
-        if done[-1]["serves"].any():
-            parts.append((first, scores))
-        del scores  # or two parts would be in memory at once
-    steps = done[1] if len(done) == 2 else np.concatenate(done)
-    return Scored(steps, parts, present, served, actions)
+    def __init__(self, models: Models, key: str, plan: Plan, marks: Marks, answers: bool) -> None:
+        self._models, self._key, self._plan, self._marks = models, key, plan, marks
+        model, tasks = models[key], plan.tasks
+        self._steps = steps = models.steps(key, plan.partition, plan.classes, tasks)
+        present, actions = np.ones(marks.fresh, bool), None
+        served = Served.blank(marks.fresh, len(model.classes))
+        if marks.stored:
+            was_there, earlier, actions = marks.stored.of_model(key, model.classes)
+            present = np.append(present, was_there)
+            served = Served(*map(np.concatenate, zip(served, earlier, strict=True)))
+        self.scored, self._reached = Scored(steps, [], present, served, actions), 0
+
+        (judged,) = np.nonzero(tasks["judges"])
+        steps["serves"], steps["served"] = tasks["serves"], marks.rows_of(tasks["served"])
+        rows, is_given = steps["served"][judged], tasks["change"][judged] == LEARN
+        is_fair = marks.rows["calibrates"][rows] & ~marks.suspect[rows] & present[rows]
+        is_fair &= (is_given | tasks["is_due"][judged]) & plan.calibrates
+        has_class = steps["label"][judged] >= 0
+        if answers:
+            steps["is_sparse"][judged] = tasks["is_sparse"][judged] & is_fair & has_class
+        if len(confirmed := np.flatnonzero(tasks["label"][judged] < 0)):
+            columns = stored_predictions.columns_of(
+                model.classes, marks.rows["label"][rows[confirmed]]
+            )
+            steps["label"][judged[confirmed]] = columns
+            # The champion has yet to make this batch's predictions, and finds them itself.
+            has_class[confirmed] = (columns >= 0) | (answers & (rows[confirmed] < marks.fresh))
+        steps["calibrates"][judged] = is_fair & has_class & model.calibration.enabled
+        steps["scored"] = steps["serves"] | steps["calibrates"]
+
+        self._features = plan.features
+        if len(idle := np.flatnonzero(~steps["scored"] & (steps["change"] == NOTHING))):
+            self._features = plan.features.copy()
+            for number in idle.tolist():
+                self._features[number] = NO_FEATURES
+
+    def run_to(self, end: int, explain: bool, runner: KernelRunner) -> None:
+        start, self._reached = self._reached, end
+        steps, tasks, scored = self._steps[start:end], self._plan.tasks[start:end], self.scored
+        steps["weight"] = np.where(tasks["reported"], REPORTED_WEIGHT, 1)
+        work = steps, self._features[start:end], tasks["width"], scored.served, explain, runner
+        for first, scores in self._models.run(self._key, self._plan.partition, *work):
+            done = scores.work.steps
+            steps[first : first + len(done)] = done
+            if done["serves"].any():
+                scored.parts.append((start + first, scores))
+            del scores  # or two parts would be in memory at once
+        self._marks.suspect[steps["served"][steps["is_suspect"]]] = True

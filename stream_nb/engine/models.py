@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import numpy as np
 
-from stream_nb.compiled import Array
+from stream_nb.compiled import Array, kernel
 from stream_nb.engine import sizing
 from stream_nb.model.layout import LEARN, NOTHING, RELEARN, STEP, UNLEARN
 from stream_nb.model.model import KernelRunner, Model, Scores
-from stream_nb.model.steps import ANY_SERIAL, Served
+from stream_nb.model.steps import ANY_SERIAL, REPORTED_WEIGHT, Served
 from stream_nb.model.store.fingerprint import digest
 from stream_nb.storage.encoding import Moment, Natural
+
+_MOST_ALLOWANCE, _ALLOWANCE_BY_LABEL = 4.0, 0.125
 
 
 class Numbering(msgspec.Struct):
@@ -21,6 +23,10 @@ class Numbering(msgspec.Struct):
     serials: dict[int, Natural] = {}  # by partition
     labels: Moment = 0.0  # learned, over all partitions
     latest_tick: Moment = 0.0  # a worker that follows another may see this pass `labels`
+    standing: dict[int, int] = {}  # by partition: labels learned less labels unlearned
+    # Labels may be taken back now and then. Each one beyond that allowance disturbs calibration.
+    allowance: Moment = _MOST_ALLOWANCE
+    disturbed: Natural = 0
 
     @property
     def tick(self) -> float:
@@ -31,12 +37,40 @@ class Numbering(msgspec.Struct):
         clock = model.clock
         return cls(dict(model.serials), clock.ticks, clock.latest if clock.in_labels else 0.0)
 
+    def disturbances(self, updates: Array) -> tuple[Array, float]:
+        """Returns what `disturbed` would be after each update, and the allowance after all."""
+        counts = np.empty(len(updates), np.int64)
+        changes, labels = updates["change"].copy(), updates["label"].copy()
+        return counts, _disturb(changes, labels, float(self.allowance), self.disturbed, counts)
+
     def count(self, partition: int, updates: Array) -> None:
+        counts, self.allowance = self.disturbances(updates)
+        self.disturbed = int(counts.max(initial=self.disturbed))
         learned = updates["change"] == LEARN
         taught = learned | (updates["change"] == RELEARN)
         self.serials[partition] = self.serials.get(partition, 0) + int(np.count_nonzero(taught))
         self.labels += int(np.count_nonzero(learned))
+        net = int(np.count_nonzero(taught) - np.count_nonzero(updates["change"] == UNLEARN))
+        self.standing[partition] = self.standing.get(partition, 0) + net
         self.latest_tick = float(updates["tick"][taught].max(initial=self.latest_tick))
+
+
+@kernel
+def _disturb(changes: Array, labels: Array, allowance: float, total: int, counts: Array) -> float:
+    for number in range(len(changes)):
+        if changes[number] == LEARN:
+            allowance = min(allowance + _ALLOWANCE_BY_LABEL, _MOST_ALLOWANCE)
+        elif changes[number] == UNLEARN:
+            # An edit learns the same label again, after predicting the event.
+            stays = False
+            for later in range(number + 1, min(number + 3, len(changes))):
+                if changes[later] != NOTHING:
+                    stays = changes[later] == RELEARN and labels[later] == labels[number]
+                    break
+            if not stays:
+                total, allowance = total + (allowance < 1), max(allowance - 1, 0.0)
+        counts[number] = total
+    return allowance
 
 
 class Start(msgspec.Struct):
@@ -48,6 +82,8 @@ class Start(msgspec.Struct):
 
     shared: Numbering = msgspec.field(default_factory=Numbering)
     own: Numbering = msgspec.field(default_factory=Numbering)
+    file: str = ""
+    missing_labels: Natural = 0  # that the model before it had, and it has not learned in full
 
     def lacks(self, origin: int, serial: int) -> bool:
         return serial < self.shared.serials.get(origin, 0)
@@ -63,8 +99,11 @@ class Start(msgspec.Struct):
 class Models(dict[str, Model]):
     """By key. A key stays with its model for good, also when the model is renamed."""
 
-    def __init__(self, numbering: Numbering) -> None:
+    def __init__(self, numbering: Numbering, *, has_aside: bool = True) -> None:
         self.numbering = numbering
+        # Those that the settings no longer name. They go on learning, and predict nothing.
+        self.aside = Models(numbering, has_aside=False) if has_aside else self
+        self.aside_since: dict[str, float] = {}  # by key, in the driver's time
         self.names: dict[str, str] = {}
         self.digests: dict[str, str] = {}  # of each one's settings
         self.starts: dict[str, Start] = {}
@@ -84,14 +123,21 @@ class Models(dict[str, Model]):
         self, partition: int, classes: Sequence[str], updates: Array, features: list[bytes]
     ) -> None:
         """Makes updates that were decided elsewhere."""
-        for key in self:
-            steps, widths = (
-                self.steps(key, partition, classes, updates),
-                np.zeros(len(updates), int),
-            )
-            for _ in self.run(key, partition, steps, features, widths):
-                pass
+        for models in (self, self.aside):
+            models.apply_updates(partition, classes, updates, features)
         self.numbering.count(partition, updates)
+
+    def apply_updates(
+        self, partition: int, classes: Sequence[str], updates: Array, features: list[bytes]
+    ) -> None:
+        for key in self:
+            steps = self.steps(key, partition, classes, updates)
+            for _ in self.run(key, partition, steps, features, np.zeros(len(updates), int)):
+                pass
+
+    def purge(self, name: str, value: str) -> None:
+        for model in (*self.values(), *self.aside.values()):
+            model.purge(name, value)
 
     def steps(self, key: str, partition: int, classes: Sequence[str], updates: Array) -> Array:
         """Returns the updates in one model's terms. Their labels are places in `classes`."""
@@ -99,23 +145,24 @@ class Models(dict[str, Model]):
         shift = start.serial_shift(partition)
         model.serials[partition] = self.numbering.serials.get(partition, 0) + shift
         merged = map(model.classes.merged, classes)
+        model.classes.note_merged(classes)
         places = np.array(
             [*(-1 if name is None else model.classes.add(name) for name in merged), -1]
         )
         steps = np.zeros(len(updates), STEP)
-        steps["change"], steps["label"], steps["served"] = (
-            updates["change"],
-            places[updates["label"]],
-            -1,
-        )
+        steps["change"], steps["label"] = updates["change"], places[updates["label"]]
+        steps["weight"], steps["served"] = np.where(updates["reported"], REPORTED_WEIGHT, 1), -1
         in_labels = model.clock.in_labels
         steps["stamp"] = updates["tick"] + start.tick_shift if in_labels else updates["time"]
         steps["change"][(steps["label"] < 0) & (updates["label"] >= 0)] = NOTHING  # a dropped class
         (undone,) = np.nonzero(updates["change"] == UNLEARN)
-        for step, (origin, serial) in zip(
-            undone.tolist(), updates[["origin", "serial"]][undone].tolist(), strict=True
-        ):
-            if start.lacks(origin, serial):
+        earlier = updates[["label", "origin", "serial"]][undone].tolist()
+        for step, (label, origin, serial) in zip(undone.tolist(), earlier, strict=True):
+            into, until = model.classes.former_merges.get(classes[label], (None, {}))
+            if serial + start.serial_shift(origin) < until.get(origin, 0):
+                into = into and model.classes.merged(into)
+                steps["label"][step] = model.classes.add(into) if into else -1
+            if start.lacks(origin, serial) or steps["label"][step] < 0:
                 steps["change"][step] = NOTHING
             steps["serial"][step] = serial + shift if origin == partition else ANY_SERIAL
         return steps

@@ -29,6 +29,10 @@ class Bookmarks(msgspec.Struct, array_like=True):
     doubted_from: tuple[Natural, Natural] = (0, 0)
     timer_credit: Natural = TIMER_BURST
     input_bytes: Natural = 0  # as the engine reckons them, to know when to make room
+    unanswered: Natural = 0  # tells whether most predictions get a label
+    sparse_labels: Natural = 0  # late ones that came while most did not
+    tasks: Natural = 0
+    next_refit: int = -(2**52)  # the earliest task before which calibration may be learned again
 
     def count_labels(self, counts: Mapping[str, int]) -> None:
         known = Counter(self.labels_by_source)

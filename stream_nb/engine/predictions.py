@@ -21,12 +21,13 @@ from stream_nb.model.inspect.explanation import explain
 from stream_nb.model.model import Model
 
 REASONS = [
+    "the event has no field that the model has learned; has one been renamed?",
     "fewer than two classes have decision.min_labels labels",
     "only one class has been learned, so nothing was weighed against it",
     "every class has probability 0; use smoothing",
     "no label has been learned yet",
 ]
-TOO_FEW, ONE_CLASS, ALL_IMPOSSIBLE, NO_LABELS = REASONS
+NO_KNOWN_FIELD, TOO_FEW, ONE_CLASS, ALL_IMPOSSIBLE, NO_LABELS = REASONS
 
 
 class Predictions:
@@ -48,8 +49,10 @@ class Predictions:
         self.probabilities = np.where(self._is_live, served, 0)
         self.learned = scored.steps["learned"][plan.serving]
         self._ready = decider.ready(scored.steps)[plan.serving]
+        self._is_blank = (scored.steps["is_blank"] & (plan.tasks["width"] > 0))[plan.serving]
+        declines = self._is_blank & (model.settings.decision.otherwise is not None)
         self.labels, self.choices, self._risks = decider.decide(
-            self.probabilities, scored.served.likeliest[: marks.fresh], self._ready
+            self.probabilities, scored.served.likeliest[: marks.fresh], self._ready & ~declines
         )
 
     def __len__(self) -> int:
@@ -126,7 +129,8 @@ class Predictions:
         places, labels = self.inputs[chosen].tolist(), self.labels[chosen]
         is_live = self._is_live[chosen]
         known, reasons = np.count_nonzero(is_live, axis=1), np.full(len(chosen), -1)
-        cases = ~self._ready[chosen], known == 1, labels < 0, (labels < 0) & (known == 0)
+        cases = [self._is_blank[chosen], ~self._ready[chosen], known == 1, labels < 0]
+        cases.append((labels < 0) & (known == 0))
         for reason, applies in enumerate(cases):  # a later one overrules
             reasons[applies] = reason
         asks = batch.by_sort((sort.explain or settings.explain for sort in batch.sorts), bool)

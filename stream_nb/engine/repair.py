@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -12,6 +13,7 @@ from stream_nb.engine.join import layout
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.store.records import EARLY, Table, encoded_ids
 from stream_nb.engine.store.retention import KEPT, has_expired
+from stream_nb.engine.store.store import EventStore
 from stream_nb.model.input.features import spelled, unpack
 from stream_nb.storage.encoding import Moment, Natural
 
@@ -40,6 +42,9 @@ class Report(msgspec.Struct):
     out_of_reach: Natural = 0  # the source's labels that are no longer remembered
     remembered_since: Moment | None = None  # if there are such: the oldest that still is
     has_field: bool = False  # some remembered event has the fields asked for
+    # For an erasure: the labels that went into the counts here, and whose events are not kept. It
+    # is below 0 where events have moved in.
+    forgotten: int = 0
 
     def __add__(self, other: "Report") -> "Report":
         times = [each.remembered_since for each in (self, other)]
@@ -50,6 +55,7 @@ class Report(msgspec.Struct):
             self.out_of_reach + other.out_of_reach,
             max((time for time in times if time is not None), default=None),
             self.has_field or other.has_field,
+            self.forgotten + other.forgotten,
         )
 
 
@@ -118,6 +124,19 @@ def _erase(engine: Engine, partition: int, order: Erase, report: Report) -> Iter
         counts = Counter(table.names[source] for source in sources)
         state.bookmarks.count_labels({source: -count for source, count in counts.items()})
         yield engine.joiner(partition).order(table, rows, layout.ERASE)
+    report.forgotten = engine.models.numbering.standing.get(partition, 0) - _learned(state.store)
+    if len(order.where) == 1 and max(report.forgotten, labels_before(engine)) > 0:
+        yield replace(Plan.empty(partition), purged=next(iter(order.where.items())))
+
+
+def labels_before(engine: Engine) -> int:
+    """Returns the champion's labels that no update has counted, such as a model file's."""
+    return engine.model.learned - sum(engine.models.numbering.standing.values())
+
+
+def _learned(store: EventStore) -> int:
+    segments = (segment for log in store.logs for segment in store.scan(log))
+    return sum(int(np.count_nonzero(own.rows["learned_size"][own.live])) for own in segments)
 
 
 def _expired(engine: Engine, partition: int, rows: Array) -> Array:

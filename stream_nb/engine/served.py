@@ -121,10 +121,12 @@ class Stored:
         return present, served, actions
 
 
-def are_awaited(stored: Spans) -> Array:
-    place, awaited = stored.starts + MARK.fields["is_awaited"][1], stored.sizes >= MARK.itemsize  # type: ignore[index]
-    awaited[awaited] = stored.data[place[awaited]]
-    return awaited
+def flags(stored: Spans, name: str) -> Array:
+    """Returns one of the marks' flags."""
+    places, has_mark = stored.starts + MARK.fields[name][1], stored.sizes >= MARK.itemsize  # type: ignore[index]
+    found: Array = FAIR[name].repeat(len(places))
+    found[has_mark] = stored.data[places[has_mark]]
+    return found
 
 
 def columns_of(classes: Classes, keys: Array) -> Array:

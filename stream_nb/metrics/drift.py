@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 # The compiled core of river.drift.ADWIN, whose own package takes seconds to import. River is
 # pinned to one series, and a test holds the two to the same answers.
 from river._river_rust.drift import AdaptiveWindowing
@@ -22,11 +24,17 @@ class DriftDetector:
         self._seen = 0
 
     def watch(self, outcomes: Outcomes) -> list[Drift]:
-        """A falling error rate is a model that learns, so only rises are reported."""
+        """A falling error rate is a model that learns, so only rises are reported.
+
+        It watches the labels that came at random, since the share of the others can change.
+        """
+        places = np.arange(len(outcomes))
+        if outcomes.decided is not None:
+            places = places[outcomes.decided["is_random"]]
         drifts = []
         update = self._window.update
         width, errors = self._window.get_width(), self._window.get_total()
-        wrong, start = outcomes.wrong.astype(float), 0
+        wrong, start = outcomes.wrong[places].astype(float), 0
         for index, error in enumerate(wrong.tolist()):
             if update(error):
                 width += index + 1 - start
@@ -34,8 +42,8 @@ class DriftDetector:
                 kept, kept_errors = self._window.get_width(), self._window.get_total()
                 before, after = (errors - kept_errors) / max(width - kept, 1), kept_errors / kept
                 if after > before:
-                    time = float(outcomes.rows["time"][index])
-                    drifts.append(Drift(self._seen + index, time, before, after))
+                    time = float(outcomes.rows["time"][place := int(places[index])])
+                    drifts.append(Drift(self._seen + place, time, before, after))
                 self._window = AdaptiveWindowing()
                 update = self._window.update
                 width, errors, start = 0, 0, index + 1

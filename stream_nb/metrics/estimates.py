@@ -77,10 +77,13 @@ def _limits(total: float, variance: float, unseen: float) -> tuple[float, float]
 
 
 class Samples:
-    """By figure and name; the accuracy has the name "". Unless `weighted`, a label counts once."""
+    """By figure and name; the accuracy has the name "".
 
-    def __init__(self, weighted: bool = True) -> None:
-        self._weighted = weighted
+    With `of_all`, it also takes the labels that a backtest's policy has withheld.
+    """
+
+    def __init__(self, of_all: bool = False) -> None:
+        self._of_all = of_all
         self._sums = {figure: NamedSums() for figure in FIGURES}
         self.arrived = 0  # labels that the audit had requested
 
@@ -97,7 +100,7 @@ class Samples:
         if decided is None or not len(rows):
             return
         self.arrived += sign * int(np.count_nonzero(decided["requested"]))
-        weights = decided["weight"] if self._weighted else np.ones(len(rows))
+        weights = (rows if self._of_all else decided)["weight"]
         if not weights.any():
             return
         labels, variances = sign * (weights > 0), sign * weights * (weights - 1)

@@ -20,6 +20,7 @@ OUTCOME = np.dtype(
         ("time", "<f8"),  # the stream's clock when the label came
         ("scored_at", "<f8"),  # the driver's clock then
         ("number", "<i8"),  # among its partition's outcomes; -1 if it cannot be revised
+        ("weight", "<f8"),  # how many predictions it stands for; 0 if its label is no fair sample
     ]
 )
 
@@ -30,7 +31,7 @@ DECIDED = np.dtype(
         ("right", "f8"),  # 1 or 0; NaN for an action that is right for no class
         ("weight", "f8"),  # one over the label's chance of being asked for; 0 if it was not
         ("requested", "?"),  # by the audit
-        ("shown", "?"),  # a worker would have had the label, and counted it
+        ("is_random", "?"),  # every prediction had the same chance of this label
     ]
 )
 
@@ -55,6 +56,11 @@ class Outcomes:
         withdrawn = self.rows["truth"] < 0
         return self[~withdrawn] if withdrawn.any() else self
 
+    @property
+    def fair(self) -> "Outcomes":
+        """Without those that stand for no prediction."""
+        return self if self.rows["weight"].all() else self[self.rows["weight"] > 0]
+
     def merged(self, today: Callable[[str], str | None]) -> "Outcomes":
         """Under each class's name of today. A class that has none is dropped."""
         names = [today(name) for name in self.classes]
@@ -73,11 +79,9 @@ class Outcomes:
 
     @property
     def log_losses(self) -> NDArray[np.float64]:
-        """Of the labels whose class had been seen before."""
+        """It has NaN for a label whose class had not been seen before."""
         served = self.rows["truth_probability"]
-        losses: NDArray[np.float64] = -np.log(
-            np.maximum(served[~np.isnan(served)], LEAST_PROBABILITY)
-        )
+        losses: NDArray[np.float64] = -np.log(np.maximum(served, LEAST_PROBABILITY))
         return losses
 
 

@@ -23,7 +23,7 @@ class Window:
         return copy.copy(self)
 
     def add(self, outcomes: Outcomes) -> None:
-        if len(outcomes):
+        if len(outcomes := outcomes.fair):
             self._parts += (outcomes[-self.capacity :],)
             if len(self._parts) > _MAX_PARTS:
                 self._parts = (self.held(),)

@@ -1,11 +1,13 @@
 """The classes, their counts and the class prior. A class is live while it has a label."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from stream_nb.compiled import Array, kernel
-from stream_nb.errors import BadEvent, quoted
+from stream_nb.errors import BadEvent, listed, quoted
+from stream_nb.model.families.floods import FAINT
 from stream_nb.model.layout import changed, name_key, resized
 from stream_nb.settings.model import ModelSettings
 
@@ -29,6 +31,9 @@ class Classes:
         self.weights = np.zeros(0)
         self.arrivals = 0  # how often a class has taken a column
         self.refused = 0  # labels past the cap
+        self.merges_used: set[str] = set()  # the merged classes that a label or a count has had
+        # Merges that the settings no longer name: into which class, and up to which updates.
+        self.former_merges: dict[str, tuple[str | None, dict[int, int]]] = {}
         self._fixed = np.zeros(0)
         self._claimed: set[int] = set()  # columns that steps are about to teach
 
@@ -38,6 +43,19 @@ class Classes:
     def merged(self, name: str) -> str | None:
         """Returns the class that a label stands for today, or None if it has been dropped."""
         return self._merges.get(name, name)
+
+    def note_merged(self, names: Iterable[str]) -> None:
+        self.merges_used |= self._merges.keys() & names
+
+    @property
+    def unused_merges(self) -> str | None:
+        """Returns a warning, if classes are to be merged that the model has never met."""
+        unknown = sorted(self._merges.keys() - self.merges_used - {*self._merges.values()})
+        if not unknown:
+            return None
+        return (
+            f"model.merge_classes names {listed(unknown)}, which no label has; check the spelling"
+        )
 
     @property
     def merged_keys(self) -> dict[float, float | None]:
@@ -105,11 +123,27 @@ class Classes:
         self.weights = resized(self.weights, len(self))
         return len(self) - 1
 
+    def preview(self, steps: Array) -> None:
+        """Writes into each step how many classes and labels the model has before it."""
+        _preview(steps, self.labels.copy())
+
     def sweep(self, steps: Array, first: int, end: int, log_priors: Array) -> int:
-        """Returns how many labels these steps gave."""
+        """Returns how many labels these steps gave. The families must have had them."""
         learned = self._settings.class_prior == "learned"
         shares, floor = (self.weights, 1e-300) if learned else (self._fixed, 0.0)
         return _sweep(steps, first, end, self.labels, self.weights, shares, floor, log_priors)
+
+
+@kernel
+def _preview(steps: Array, labels: Array) -> None:
+    live, learned = np.count_nonzero(labels), labels.sum()
+    for number in range(len(steps)):
+        step = steps[number]
+        step.live, step.learned = live, learned
+        if step.weight:
+            before = labels[step.label]
+            labels[step.label] = after = max(before + (1 if step.weight > 0 else -1), 0)
+            live, learned = live + (after > 0) - (before > 0), learned + after - before
 
 
 @kernel
@@ -131,10 +165,8 @@ def _sweep(
     for number in range(first, end):
         step = steps[number]
         total = 0.0
-        for column in range(len(labels)):
+        for column in range(len(labels) if step.scored else 0):
             if labels[column]:
-                step.live += 1
-                step.learned += labels[column]
                 total += max(shares[column], floor)
         log_total = math.log(total)
         for column in range(len(labels) if step.scored else 0):
@@ -142,6 +174,7 @@ def _sweep(
             log_priors[number, column] = math.log(share) - log_total if share else -math.inf
         if step.weight:
             labels[step.label] = max(labels[step.label] + (1 if step.weight > 0 else -1), 0)
-            weights[step.label] = changed(weights[step.label], step.weight, step.scale)
+            weight = step.weight * (FAINT if step.is_faint else 1.0)
+            weights[step.label] = changed(weights[step.label], weight, step.scale)
             given += step.weight > 0
     return given

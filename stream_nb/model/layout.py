@@ -39,6 +39,11 @@ STEP = np.dtype(
         ("learned", "i8"),  # labels in the model, before this step
         ("first_value", "i8"),
         ("end_value", "i8"),
+        ("is_sparse", "?"),  # its label is late, in a stream where most predictions get none
+        # What the model made of it:
+        ("is_faint", "?"),  # it is part of a flood
+        ("is_suspect", "?"),  # its label came, it seems, only because the prediction was wrong
+        ("is_blank", "?"),  # it has no field that the model has learned
     ],
     align=True,
 )
@@ -57,6 +62,7 @@ FIELD_VALUE = np.dtype(
         ("known", "i4"),  # tokens that gave evidence; 0 if the value gave none
         ("kind", "i1"),
         ("normal", "?"),  # it is known to need no Unicode normalisation
+        ("has_counts", "?"),  # its field had some, when it was scored
     ],
     align=True,
 )

@@ -14,10 +14,12 @@ from stream_nb.model.calibration.score_rows import ScoreRows
 from stream_nb.model.classes import Classes
 from stream_nb.model.families import registry
 from stream_nb.model.families.family import Context, Family
+from stream_nb.model.families.floods import FREE_TEXT
 from stream_nb.model.families.keyed import KeyedTable
 from stream_nb.model.forgetting import Clock
 from stream_nb.model.input.characters import EDITION
 from stream_nb.model.input.conversion import Converter
+from stream_nb.model.input.features import MEMBER, pack
 from stream_nb.model.input.field_values import Router
 from stream_nb.model.input.fields import Fields
 from stream_nb.model.input.listed_priors import ListedPriors
@@ -48,7 +50,7 @@ class Model:
         self.settings = settings
         self.edition = edition  # of the default tokenizer
         options = settings.model
-        self.converter = Converter(settings.features)
+        self.converter = Converter(settings.features, counts_members=options.calibrate)
         self.classes = Classes(options)
         self.fields = Fields(options, settings.features)
         self.clock = Clock.of(options.half_life)
@@ -74,6 +76,12 @@ class Model:
     def keyed(self) -> dict[str, KeyedTable]:
         """The families that count tokens and values one by one."""
         return {family.name: family for family in self.families if isinstance(family, KeyedTable)}
+
+    @property
+    def has_free_text(self) -> bool:
+        tables = (table for table in self.in_use if isinstance(table, KeyedTable))
+        text = self.fields.rows["text"]
+        return any((table.distinct[text] >= FREE_TEXT).any() for table in tables)
 
     def sizes(self) -> dict[str, tuple[int, int]]:
         """Each bounded part's size and its cap. Of tables under one cap, the fullest counts."""
@@ -121,6 +129,21 @@ class Model:
         self.classes.settle()
         return scores
 
+    def purge(self, name: str, value: str) -> None:
+        """Removes what is left of one value's own counts, whichever events they came from."""
+        work = self.score([pack({name: value})], [self.clock.now]).work
+        member, families = f"{name}={value!r}", self.fields.rows["family"]
+        for table in (table for table in self.in_use if isinstance(table, KeyedTable)):
+            rows = [np.zeros(0, int)]
+            for own in work.values[families[work.values["field"]] == table.context.number]:
+                rows.append(table.own_rows(work.tokens[own["first_token"] : own["end_token"]]))
+            for number, field in enumerate(self.fields.names):
+                if field.type == "joint" or field.name.endswith(MEMBER + name):
+                    (found,) = np.nonzero((table.rows["field"] == number) & table.are_values)
+                    spellings = map(table.spelling, found.tolist())
+                    rows.append(found[[own == value or member in own for own in spellings]])
+            table.remove(np.concatenate(rows))
+
     def decay(self, factor: float) -> None:
         if factor != 1:
             self.classes.weights *= factor
@@ -161,11 +184,12 @@ class Model:
         work, cut_short = self._work(batch, steps, routed, explain)
         log_priors = np.empty((len(steps), len(self.classes.names)))
         first = given = 0
+        self.classes.preview(steps)
         for end, factor in eras:
             self.decay(factor)
-            given += self.classes.sweep(steps, first, end, log_priors)
             for family in self.in_use:
                 family.sweep(work, first, end, self.serials)
+            given += self.classes.sweep(steps, first, end, log_priors)
             first = end
         calibrated = self.calibration.enabled
         rows = score_rows.write_rows(work, log_priors, self.classes.by_name, calibrated)

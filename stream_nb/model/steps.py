@@ -9,6 +9,8 @@ from stream_nb.compiled import Array
 from stream_nb.model.layout import LEARN, NOTHING, RELEARN, REWIND, STEP, UNLEARN
 
 ANY_SERIAL = 2**52  # to unlearn what was learned at an unknown moment
+# Where classes overlap, as in a table, mistakes at their full weight wear the counts down.
+REPORTED_WEIGHT = 2.0**-3
 
 # The columns of STEP up to `scale`. Without a half-life, a label weighs 1 on a scale of 1.
 _pack = struct.Struct(f"@?b??idqqdd{STEP.itemsize - STEP.fields['generation'][1]}x").pack  # type: ignore[index]
@@ -48,8 +50,9 @@ class Steps:
         return len(self.features)
 
     def extend(self, features: list[bytes], columns: Array) -> None:
-        """Rows of STEP that were planned elsewhere, with their stamps and serials."""
-        columns["weight"], columns["scale"] = _SIGNS[columns["change"]], 1
+        """Takes rows of STEP that were planned elsewhere, with stamps, serials and weights."""
+        columns["weight"] *= _SIGNS[columns["change"]]
+        columns["scale"] = 1
         self.scores |= bool(columns["scored"].any())
         self.features += features
         self._packed += columns.tobytes()

@@ -21,11 +21,8 @@ _TURN_SECONDS = 0.5  # after so long, the input has a turn
 class Maintenance:
     def __init__(self, committer: Committer, trimmer: Trimmer) -> None:
         self._reader, self._state = committer.tools.reader, committer.tools.reader.state
-        self._committer, self._transaction, self._trimmer = (
-            committer,
-            committer.transaction,
-            trimmer,
-        )
+        self._committer, self._trimmer = committer, trimmer
+        self._transaction = committer.transaction
         self._work: Iterator[None] | None = None
 
     @property
@@ -80,6 +77,7 @@ class Maintenance:
         if isinstance(order, Erase):
             yield from self._scrub(number)
         with self._transaction() as transaction:
+            transaction.refit_ahead()
             reports = progress.reports | {command.token: report}
             progress.reports = dict(list(reports.items())[-_REPORTS_KEPT:])
             progress.command = offset + 1

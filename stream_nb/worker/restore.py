@@ -43,6 +43,7 @@ class Restore:
         if first_model:
             log.info("the group has a state already, so the model file is not used")
         anchor = self._restore_partitions()
+        models.tidy(state.engine, state.announced)
         self._settle(anchor, committed)
         if self._tools.replica and not state.mirror:
             self._tools.replica.copy(state.engine)

@@ -144,6 +144,10 @@ class Transaction:
             if self._engine.is_overfull(number):
                 self._process(number, [])
 
+    def refit_ahead(self) -> None:
+        if plan := self._engine.refit_ahead():
+            self.carry_out(plan)
+
     def carry_out(self, plan: Plan) -> None:
         self._add(self._engine.remember(self._engine.run(plan, now=self._now)))
 

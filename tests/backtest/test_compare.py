@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from stream_nb.backtest.compare.candidates import candidates
-from stream_nb.backtest.compare.paired import Blocks, Measure
 from stream_nb.metrics.outcomes import OUTCOME, Outcomes
+from stream_nb.metrics.paired import Blocks, Measure
 
 BLIND = "--grid=features.text.type=,ignore"
 
@@ -20,6 +20,7 @@ def log(write_log, messages):
 
 def blocks_of(right, batch=10**6):
     rows = np.zeros(len(right), OUTCOME)
+    rows["weight"] = 1
     rows["predicted"] = ~right
     blocks = Blocks(Measure("accuracy"))
     for start in range(0, len(rows), batch):

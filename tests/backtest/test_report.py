@@ -74,6 +74,7 @@ def report_of(tmp_path):
 
 def outcomes_of(truths, predicted, classes="abc"):
     rows = np.zeros(len(truths), OUTCOME)
+    rows["weight"] = 1
     rows["truth"], rows["predicted"], rows["truth_probability"] = truths, predicted, 0.5
     return Outcomes(list(classes), rows)
 

@@ -9,6 +9,7 @@ def outcomes(truths, predictions, **columns):
     """Classes are numbered in order of appearance. A prediction of None is no prediction."""
     classes = [name for name in dict.fromkeys([*truths, *predictions]) if name is not None]
     rows = np.zeros(len(truths), OUTCOME)
+    rows["weight"] = 1
     rows["truth"] = [classes.index(name) for name in truths]
     rows["predicted"] = [-1 if name is None else classes.index(name) for name in predictions]
     rows["cost"] = np.nan

@@ -155,7 +155,7 @@ class MemoryGroup:
         stored = self.state().model_topic.manifest.models
         wanted = {name: digest(settings.of_model(name)) for name in settings.model_names}
         answers = stored[0].name == settings.predictions.model
-        return answers and {it.name: it.digest for it in stored} == wanted
+        return answers and {it.name: it.digest for it in stored if not it.aside_since} == wanted
 
     def model(self):
         return self.state().engine.model

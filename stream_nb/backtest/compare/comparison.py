@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from stream_nb.backtest.compare.candidates import Candidate
-from stream_nb.backtest.compare.paired import CONFIDENCE, Measure, parse_measure
 from stream_nb.backtest.compare.trials import CandidateResult
 from stream_nb.backtest.display import BASELINE_TITLES, decimal, heading, percent, table
 from stream_nb.backtest.requirements import Requirement, unmet
 from stream_nb.backtest.summary import Baseline, Summary
 from stream_nb.errors import InputError, listed, printable
+from stream_nb.metrics.paired import CONFIDENCE, Measure, parse_measure
 
 
 @dataclass(frozen=True)

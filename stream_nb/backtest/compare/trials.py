@@ -21,12 +21,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stream_nb import modelfile
+from stream_nb.backtest.compare.blocks import LogBlocks
 from stream_nb.backtest.compare.candidates import Candidate
-from stream_nb.backtest.compare.paired import Blocks, Measure
 from stream_nb.backtest.protocol.options import Protocol
 from stream_nb.backtest.replay import Listeners, Progress, replay
 from stream_nb.backtest.summary import Summary
 from stream_nb.errors import InputError, StreamNBError, printable
+from stream_nb.metrics.paired import Measure
 from stream_nb.model.model import Model
 from stream_nb.sources import open_log
 from stream_nb.sources.parts import TOPIC_PREFIX
@@ -52,7 +53,7 @@ class CommonTerms(NamedTuple):
 class CandidateResult(NamedTuple):
     name: str
     summary: Summary
-    blocks: Blocks
+    blocks: LogBlocks
     told: list[str]  # bad lines and warnings
 
 
@@ -93,7 +94,7 @@ def _trial(
         if show:
             show(done)
 
-    settings, blocks, told = candidate.settings, Blocks(terms.measure), list[str]()
+    settings, blocks, told = candidate.settings, LogBlocks(terms.measure), list[str]()
     try:
         model = modelfile.load(terms.model_file, settings) if terms.model_file else Model(settings)
         listeners = Listeners(told.append, progress, results=blocks.add)

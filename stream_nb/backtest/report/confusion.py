@@ -30,7 +30,7 @@ def lay_out(tally: Tally) -> Confusion:
     classes = tally.classes
     shown = set(sorted(classes, key=lambda name: -classes[name].support)[:_MOST_ON_A_MAP])
     cells = [
-        Cell(truth, predicted, count, count / classes[truth].support)
+        Cell(truth, predicted, round(count), count / classes[truth].support)
         for (truth, predicted), count in tally.confusion.items()
     ]
     cells.sort(key=lambda cell: (-cell.outcomes, cell.truth, cell.predicted or ""))

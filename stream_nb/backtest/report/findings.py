@@ -28,7 +28,9 @@ class Findings:
             self.tally.add(outcomes)
             self.history.add(outcomes)
             self.learning.add(outcomes)
-            self.curves.add(result.answer.evaluation.served, outcomes.rows["truth"])
+            self.curves.add(
+                result.answer.evaluation.served, outcomes.rows["truth"], outcomes.rows["weight"]
+            )
         if self._first_outcome is None:
             self._first_outcome = result.plan.first_outcome
         revisions = result.answer.revisions.since(self._first_outcome)
@@ -38,4 +40,4 @@ class Findings:
                 standing = side.rows["truth"] >= 0
                 rows = side.rows[standing]
                 self.history.revise(side[standing], rows["number"] - self._first_outcome, sign)
-                self.curves.add(revisions.served[standing], rows["truth"], sign)
+                self.curves.add(revisions.served[standing], rows["truth"], sign * rows["weight"])

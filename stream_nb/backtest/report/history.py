@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.metrics.outcomes import LEAST_PROBABILITY, Outcomes
+from stream_nb.metrics.outcomes import Outcomes
 from stream_nb.model.layout import resized
 
 _BUCKETS = 256
-_SUMS = 7  # correct, predicted and support, of all labels and of those shown; and confidence
+_SUMS = 4  # correct, predicted, support and confidence
 # The learning curve's stretches: ten labels at first, then each a third longer than all before.
 _STRETCH_ENDS = np.round(10 * 10 ** (np.arange(120) / 8))
 
@@ -25,8 +25,6 @@ class Rolling(NamedTuple):
     precision: Array  # by point and class
     recall: Array
     expected_precision: Array  # from the probabilities alone
-    shown_precision: Array  # on the labels that a worker would have had
-    shown_recall: Array
     error: Array
     cost: Array
 
@@ -39,7 +37,6 @@ class History:
 
     def __init__(self) -> None:
         self.count = 0
-        self.withheld = False  # a label policy kept some of the labels from the model
         self._width = 1
         self._by_class = np.zeros((_BUCKETS, _SUMS, 0))
         self._costs = np.zeros((_BUCKETS, 2))  # their sum and their number
@@ -65,21 +62,19 @@ class History:
         rows = outcomes.rows
         classes = len(outcomes.classes)
         self._by_class = resized(self._by_class, _BUCKETS, _SUMS, classes)
-        truth, predicted = rows["truth"], rows["predicted"]
-        shown = True if outcomes.decided is None else outcomes.decided["shown"]
-        self.withheld |= not np.all(shown)
-        counts = (truth, truth == predicted), (predicted, predicted >= 0), (truth, truth >= 0)
-        parts = [
-            (columns, counted & mask, None) for mask in (True, shown) for columns, counted in counts
-        ]
-        confidence = predicted, predicted >= 0, rows["confidence"][predicted >= 0]
-        for index, (columns, counted, amounts) in enumerate([*parts, confidence]):
-            slots = buckets[counted] * classes + columns[counted]
-            sums = np.bincount(slots, amounts, _BUCKETS * classes)
-            self._by_class[:, index] += sign * sums.reshape(_BUCKETS, classes)
-        priced = ~np.isnan(rows["cost"])
-        self._costs[:, 0] += sign * np.bincount(buckets[priced], rows["cost"][priced], _BUCKETS)
-        self._costs[:, 1] += sign * np.bincount(buckets[priced], minlength=_BUCKETS)
+        truth, predicted, weights = rows["truth"], rows["predicted"], sign * rows["weight"]
+        parts = (
+            (truth, truth == predicted),
+            (predicted, 1),
+            (truth, 1),
+            (predicted, rows["confidence"]),
+        )
+        for index, (columns, amounts) in enumerate(parts):
+            slots, counted = buckets * classes + columns, columns >= 0
+            sums = np.bincount(slots[counted], (weights * amounts)[counted], _BUCKETS * classes)
+            self._by_class[:, index] += sums.reshape(_BUCKETS, classes)
+        for index, amounts in enumerate((np.nan_to_num(rows["cost"]), ~np.isnan(rows["cost"]))):
+            self._costs[:, index] += np.bincount(buckets, weights * amounts, _BUCKETS)
 
     def _double(self) -> None:
         half = _BUCKETS // 2
@@ -97,13 +92,6 @@ class History:
         """Returns the stream's time at the end of the outcome's bucket."""
         return float(self._times[min(max(int(outcome) - 1, 0) // self._width, self._used - 1)])
 
-    def shown(self) -> tuple[Array, Array]:
-        """Returns each class's precision and recall over the whole log, as a worker would have
-        shown them.
-        """
-        correct, predicted, support = self._by_class[:, 3:6].sum(axis=0)
-        return divided(correct, predicted), divided(correct, support)
-
     def rolling(self) -> Rolling:
         # Wide enough that a class of average size has some support, narrow enough to show a drift.
         wanted = min(max(self.count / 40, 200 * self._by_class.shape[2]), self.count / 6)
@@ -114,8 +102,7 @@ class History:
             differences: Array = running[span:] - running[:-span]
             return differences.swapaxes(0, 1)
 
-        sums = windows(self._by_class)
-        correct, predicted, support, shown_correct, shown_predicted, shown_support, hoped = sums
+        correct, predicted, support, hoped = windows(self._by_class)
         ends = np.minimum(np.arange(span, self._used + 1) * self._width, self.count)
         return Rolling(
             window=span * self._width,
@@ -123,8 +110,6 @@ class History:
             precision=divided(correct, predicted),
             recall=divided(correct, support),
             expected_precision=divided(hoped, predicted),
-            shown_precision=divided(shown_correct, shown_predicted),
-            shown_recall=divided(shown_correct, shown_support),
             error=1 - divided(correct.sum(axis=1), support.sum(axis=1)),
             cost=divided(*windows(self._costs)),
         )
@@ -139,11 +124,10 @@ class LearningCurve:
         numbers = np.arange(self.count, self.count + len(outcomes))
         self.count += len(outcomes)
         stretches = np.searchsorted(_STRETCH_ENDS, numbers, side="right")
-        probability = outcomes.rows["truth_probability"]
-        seen = ~np.isnan(probability)
-        loss = np.where(seen, -np.log(np.maximum(probability, LEAST_PROBABILITY)), 0)
-        for sums, amounts in zip(self._sums, (None, outcomes.wrong, seen, loss), strict=True):
-            sums += np.bincount(stretches, amounts, len(sums))
+        losses = outcomes.log_losses
+        each = 1, outcomes.wrong, ~np.isnan(losses), np.nan_to_num(losses)
+        for sums, amounts in zip(self._sums, each, strict=True):
+            sums += np.bincount(stretches, outcomes.rows["weight"] * amounts, len(sums))
 
     def points(self) -> tuple[Array, Array, Array]:
         """Returns where each stretch ends, its error rate and its log loss."""
@@ -164,5 +148,5 @@ class LearningCurve:
 
 
 def divided(parts: Array, wholes: Array) -> Array:
-    ratios: Array = np.divide(parts, wholes, out=np.full(parts.shape, np.nan), where=wholes > 0)
+    ratios: Array = np.divide(parts, wholes, out=np.full(parts.shape, np.nan), where=wholes > 1e-6)
     return ratios

@@ -1,7 +1,6 @@
 """Fills the page's templates. Everything that they print is escaped, and made printable."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
@@ -55,29 +54,16 @@ def render(findings: Findings, summary: Summary) -> str:
         mean_f1=_mean_f1,
         class_rows=rows[:_MOST_CLASSES],
         plots=plots.draw(findings, drifts) if findings.tally.count else None,
-        shown=_as_shown(findings),
         trained=findings.training.count,
         confusion=confusion.lay_out(findings.tally),
-        telling=_telling(findings.model),
+        top_features=_top_features(findings.model),
         mistakes=findings.mistakes.worst,
     )
 
 
-def _telling(model: Model) -> list[tuple[str, list[TopFeature]]]:
+def _top_features(model: Model) -> list[tuple[str, list[TopFeature]]]:
     found = top_features(model, 10 if len(model.classes) <= _FEW_CLASSES else 4)
     return [(name, values) for name, values in found.items() if values][:_MOST_CLASSES]
-
-
-def _as_shown(findings: Findings) -> dict[str, list[float | None]]:
-    """Returns each class's precision and recall as a worker would have shown them under a label
-    policy.
-    """
-    if not findings.history.withheld:
-        return {}
-    figures = zip(findings.model.classes.names, *findings.history.shown(), strict=False)
-    return {
-        name: [None if math.isnan(share) else share for share in both] for name, *both in figures
-    }
 
 
 def _mean_f1(classes: Mapping[str, ClassFigures]) -> float | None:

@@ -19,7 +19,6 @@ class Plots(NamedTuple):
     average_precision: dict[str, float]
     precision: Chart
     recall: Chart
-    shown: tuple[Chart, Chart] | None  # under a label policy
     cost: Chart
     curves: Chart
     calibration: Chart
@@ -57,12 +56,6 @@ def draw(findings: Findings, drifts: list[int]) -> Plots:
         ("Precision", "Recall"),
         *(rolling.precision, rolling.expected_precision, rolling.recall, nothing),
     )
-    shown = None
-    if findings.history.withheld:
-        shown = pair(
-            ("Precision, true and as shown", "Recall, true and as shown"),
-            *(rolling.precision, rolling.shown_precision, rolling.recall, rolling.shown_recall),
-        )
 
     curves = {name: curve for name in names if (curve := findings.curves.curve(columns[name]))}
     average = {name: curve.average_precision for name, curve in curves.items()}
@@ -84,7 +77,6 @@ def draw(findings: Findings, drifts: list[int]) -> Plots:
         average_precision=average,
         precision=precision,
         recall=recall,
-        shown=shown,
         cost=charts.over_time(cost_title, rolling.ends, cost, drifts, time_at, shares=shares),
         curves=charts.precision_recall("Precision at each recall", drawn),
         calibration=charts.reliability(

@@ -11,7 +11,7 @@ from stream_nb.changelog.commands import Command
 from stream_nb.changelog.group import GroupState
 from stream_nb.changelog.reader import StateReader
 from stream_nb.cli.admin.restoring import every_partition, restored
-from stream_nb.engine.repair import Erase, Report, Undo, repair
+from stream_nb.engine.repair import Erase, Report, Undo, labels_before, repair
 from stream_nb.errors import InputError, Unavailable, quoted
 from stream_nb.events.admission import Admission
 from stream_nb.kafka.interface import Broker, OffsetGone, Partition
@@ -27,7 +27,8 @@ _POLL_SECONDS = 0.1
 def rehearse(broker: Broker, settings: Settings, order: Undo | Erase) -> Report:
     """Returns what the order would do now. It needs no worker, and writes nothing."""
     with restored(broker, settings, every_partition) as reader:
-        engine, total = reader.state.engine, Report()
+        engine = reader.state.engine
+        total = Report(forgotten=labels_before(engine))
         _check(order, reader.state)
         for number in engine.partitions:
             report = Report()
@@ -72,7 +73,7 @@ def carry_out(broker: Broker, settings: Settings, order: Undo | Erase) -> Report
         nonlocal total
         state = reader.state
         reports = _reports(state, token)
-        total = sum(reports, Report())
+        total = sum(reports, Report(forgotten=labels_before(state.engine)))
         pending = any(command.token == token for command in state.pending_commands().values())
         if pending or len(reports) < len(state.used):
             return False

@@ -51,6 +51,7 @@ class Join:
         cursor["serial"], cursor["tick"] = serial, tick
         cursor["outcomes"] = state.bookmarks.outcomes
         cursor["timer_credit"] = state.bookmarks.timer_credit
+        cursor["unanswered"] = state.bookmarks.unanswered
 
     def take(self, events: EventColumns, limits: clock.Limits) -> Plan:
         store, ids = self._store, Spans.of_joined(*events.encoded_ids)
@@ -196,6 +197,7 @@ class Join:
         plan.losses.events = int(reached["expired_events"])
         plan.losses.labels = int(reached["expired_labels"])
         state.bookmarks.outcomes = int(reached["outcomes"])
+        state.bookmarks.unanswered = int(reached["unanswered"])
         state.bookmarks.timer_credit = reached["timer_credit"].item()
         self._admit([class_names[number] for number in batch.admitted[: reached["admitted"]]])
         self._sum_up(plan, inputs)
@@ -269,6 +271,7 @@ class Join:
             recorded[names[source]] += times
         if recorded:
             self._state.bookmarks.count_labels(recorded)
+        plan.sources = np.where(counted, inputs["credited"], NONE)
         plan.delays = inputs["delay"][inputs["delay"] >= 0]
         for place in np.flatnonzero(inputs["refusal"]).tolist():
             event = plan.events[place]

@@ -81,6 +81,7 @@ UPDATE = np.dtype(
         ("tick", "<f8"),
         ("origin", "<i4"),
         ("serial", "<i8"),
+        ("reported", "?"),  # it is a reported mistake, and weighs less
     ]
 )
 # One thing for every model to do.
@@ -90,6 +91,7 @@ TASK = np.dtype(
         ("serves", "?"),  # the event is predicted
         ("judges", "?"),  # the label is held against what was served; -1 confirms that
         ("is_due", "?"),  # it is judged because labels.confirm_after has passed
+        ("is_sparse", "?"),  # its label is late, in a stream where most predictions get none
         ("served", "i4"),  # a place in the table's served predictions
         ("features", "i4"),
         ("width", "i4"),
@@ -102,7 +104,11 @@ TASK = np.dtype(
 )
 # An outcome whose standing label has changed.
 REVISION = np.dtype(
-    [("outcome", "i8"), ("before", "i4"), ("after", "i4"), ("served", "i4"), ("taught", "?")],
+    [
+        ("outcome", "i8"),
+        *((name, "i4") for name in ("before", "after", "served", "input")),
+        ("taught", "?"),
+    ],
     align=True,
 )
 # A row that awaits labels.confirm_after, unless it has been written again since.
@@ -112,7 +118,7 @@ CURSOR = np.dtype(
         *((name, "i8") for name in ("input", "tasks", "revisions", "written")),
         *((name, "i8") for name in ("first_timer", "end_timer", "timer_credit")),
         *((name, "i8") for name in ("serial", "outcomes", "class_room", "admitted")),
-        *((name, "i8") for name in ("expired_events", "expired_labels")),
+        *((name, "i8") for name in ("expired_events", "expired_labels", "unanswered")),
         ("tick", "f8"),
     ]
 )

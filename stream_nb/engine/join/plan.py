@@ -29,6 +29,9 @@ class Plan:
     classes: list[str] = field(default_factory=list)  # a task's label is a place in these
     first_outcome: int = 0
     calibrates: bool = True  # a backtest's holdout turns it off
+    sources: Array = field(default_factory=lambda: np.zeros(0, int))  # by input, in the names
+    purged: tuple[str, str] | None = None  # a field, and a value of it to take out of the counts
+    refits: bool = False  # calibration is learned again at its end, ahead of the next prediction
     # What became of the batch:
     labels: Counter[tuple[str, str]] = field(default_factory=Counter)  # by source and result
     delays: Array = field(default_factory=lambda: np.zeros(0))  # of the labels joined by id
@@ -46,6 +49,10 @@ class Plan:
         tasks["input"] = tasks["features"] = tasks["served"] = np.arange(len(events))
         tasks["width"], table.features = events.widths, events.features
         return cls(partition, events, table, tasks)
+
+    @classmethod
+    def empty(cls, partition: int) -> "Plan":
+        return cls.to_serve(partition, EventColumns.of(), np.zeros(0))
 
     @cached_property
     def serving(self) -> Array:

@@ -93,6 +93,9 @@ _TRANSITIONS = np.array(
 # A jump of the clock may make millions of predictions due. So many are judged at once, and then a
 # few more with each record.
 TIMER_BURST, TIMERS_BY_RECORD = 20_000, 2
+# `unanswered` rises with each prediction and falls by two with each late label, so it stays low
+# while more than half of the predictions get one.
+_FEW_UNANSWERED, _MOST_UNANSWERED = 8, 100_000
 _MOST_VERSIONS = 10**10  # events that follow each other under one id
 
 
@@ -276,7 +279,7 @@ def _add_label(batch: Batch, number: int, record: Row, reading: Row, transition:
 @part
 def _follow_standing(batch: Batch, number: int, record: Row, reading: Row, starts: bool) -> None:
     """Brings the counts and the figures in line with the label that stands."""
-    row, rules = batch.rows[number], batch.rules
+    row, rules, cursor = batch.rows[number], batch.rules, batch.cursor[0]
     label = history.standing(batch.history[number], row.history, batch.merits, rules.is_ranked)
     if row.state == EARLY:
         row.label = label
@@ -294,6 +297,9 @@ def _follow_standing(batch: Batch, number: int, record: Row, reading: Row, start
             row.time = row.given  # a jump back had moved it, although it was right
         task = _update(batch, number, LEARN if record.learn else NOTHING, label)
         task.serves = starts and record.served < 0
+        if record.learn and not starts:
+            task.is_sparse = cursor.unanswered > _FEW_UNANSWERED
+            cursor.unanswered = max(cursor.unanswered - 2, 0)
         # A reported mistake teaches the counts at once, but waits like the rest to be judged.
         # Otherwise the figures would hear of the mistakes long before the confirmations.
         if rules.confirm_after and not starts:
@@ -301,6 +307,7 @@ def _follow_standing(batch: Batch, number: int, record: Row, reading: Row, start
         else:
             _judge(batch, number, task, reading)
     elif starts:
+        cursor.unanswered = min(cursor.unanswered + 1, _MOST_UNANSWERED)
         _serve(batch, number, record, reading)
 
 
@@ -346,7 +353,7 @@ def _revise(batch: Batch, number: int, label: int, learn: bool) -> None:
     if row.outcome >= 0 and before != label:
         revision = batch.revisions[cursor.revisions]
         revision.outcome, revision.served, revision.taught = row.outcome, row.served, learn
-        revision.before, revision.after = before, label
+        revision.before, revision.after, revision.input = before, label, cursor.input
         cursor.revisions += 1
     row.label, was_learned = label, row.learned >= 0
     if learn and was_learned:
@@ -378,6 +385,7 @@ def _update(batch: Batch, number: int, change: int, label: int) -> Row:
     row, cursor = batch.rows[number], batch.cursor[0]
     if change == LEARN:
         row.tick = cursor.tick = cursor.tick + 1
+        row.suspect = row.reported = False
     if change in (LEARN, RELEARN):
         row.learned, row.origin, row.serial = label, batch.rules.partition, cursor.serial
         cursor.serial += 1
@@ -388,7 +396,8 @@ def _update(batch: Batch, number: int, change: int, label: int) -> Row:
     task.change, task.label, task.time, task.tick = change, label, row.time, row.tick
     task.origin, task.serial, task.row, task.input = row.origin, row.serial, number, cursor.input
     task.features, task.width, task.served, task.outcome = row.features, row.width, NONE, NONE
-    task.serves = task.judges = task.is_due = False
+    task.serves = task.judges = task.is_due = task.is_sparse = False
+    task.reported = row.reported
     return task
 
 

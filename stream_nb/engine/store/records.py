@@ -63,6 +63,8 @@ _STORED_EVENT = [
     ("level", "u1"),  # when it must make room for others
     ("dated", "?"),  # the given time is its own, and not Kafka's timestamp
     ("retired", "?"),  # no id leads to it: a newer event has taken the id, or it had none
+    ("suspect", "?"),  # its label came, it seems, only because the prediction was wrong
+    ("reported", "?"),  # and so it weighs less
 ]
 EVENT = np.dtype(
     [

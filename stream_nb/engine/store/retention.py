@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.compiled import Array, part
-from stream_nb.engine.served import are_awaited
+from stream_nb.engine.served import flags
 from stream_nb.engine.spans import Spans
 from stream_nb.engine.store.records import DEFERRED, EARLY, LABELLED, WITHDRAWN
 from stream_nb.model.forgetting import Clock
@@ -74,7 +74,7 @@ def has_expired(kept: Any, age: Any, labels_since: Any, retention: Retention) ->
 
 
 def levels_of(rows: Array, ids: Spans, served: Spans) -> Array:
-    asked_for = are_awaited(served) | (rows["outcome"] == DEFERRED)
+    asked_for = flags(served, "is_awaited") | (rows["outcome"] == DEFERRED)
     firsts = np.where(asked_for, ASKED_FOR.start, WAITING_EVENTS.start)
     firsts[rows["state"] == EARLY] = EARLY_LABELS.start
     shares = (ids.hashes() >> np.uint64(32)).astype(np.int64) % _SHARES

@@ -14,8 +14,9 @@ import msgspec
 import numpy as np
 
 from stream_nb.compiled import Array, kernel, part
+from stream_nb.model.calibration import guards
+from stream_nb.model.calibration.guards import GUARD
 from stream_nb.model.calibration.parameters import (
-    RUN,
     SQUARES,
     STREAK,
     VALUE,
@@ -30,8 +31,6 @@ from stream_nb.storage.encoding import Natural, from_bytes, to_bytes
 _RATE = 0.2
 _SQUARES_KEPT = 0.9995  # below 1, so that the steps never shrink to nothing
 _STREAK_KEPT = 0.95
-_SORTED_RUN = 20.0  # as minus the log of its chance
-_FADING = 0.8
 
 
 class SavedCalibration(msgspec.Struct, array_like=True):
@@ -39,6 +38,15 @@ class SavedCalibration(msgspec.Struct, array_like=True):
     weights: bytes  # rows of a field's key, its value and its squares
     biases: bytes  # rows of a class's key, its value, its squares, its streak and its run
     streak_weight: bytes
+    guard: bytes = bytes(GUARD.itemsize)
+    # How many disturbances it has recovered from: for now, and for good.
+    previewed: Natural = 0
+    settled: Natural = 0
+
+    @property
+    def rank(self) -> tuple[int, int, int]:
+        """Workers all take the calibration that ranks highest."""
+        return self.previewed, self.settled, self.updates
 
 
 class Parameters(NamedTuple):
@@ -47,6 +55,9 @@ class Parameters(NamedTuple):
     weights: Array  # by field: the value, and its decayed sum of squared gradients
     biases: Array  # by class: likewise, its streak, and the surprise of its run of labels
     streak_weight: Array
+    most_streak_weight: float
+    guard: Array
+    updates: int
 
 
 class Verdicts(NamedTuple):
@@ -65,7 +76,18 @@ class Calibration:
         self._weights = KeyedParameters(1, 0)
         self._biases = KeyedParameters(0, 0, 0, 0)
         self.streak_weight = np.zeros((1, 2))
-        self.updates = 0
+        self.guard = np.zeros(1, GUARD)
+        self.updates = self.previewed = self.settled = 0
+        self.base = self.export(np.zeros(0))  # what it was before the kept events taught it
+        self._most_streak_weight = math.inf
+
+    @property
+    def rank(self) -> tuple[int, int, int]:
+        return self.previewed, self.settled, self.updates
+
+    @property
+    def sees_only_mistakes(self) -> bool:
+        return bool(self.guard["suspicion"][0] >= guards.SURE_OF_MISTAKES)
 
     @property
     def weights(self) -> Array:
@@ -82,14 +104,37 @@ class Calibration:
     def export(self, class_keys: Array) -> SavedCalibration:
         self._biases.fit(class_keys)
         arrays = self._weights.export(), self._biases.export(), to_bytes(self.streak_weight, "<f8")
-        return SavedCalibration(self.updates, *arrays)
+        recovered = self.previewed, self.settled
+        return SavedCalibration(self.updates, *arrays, self.guard.tobytes(), *recovered)
 
     def adopt(self, saved: SavedCalibration, class_keys: Array) -> None:
-        self.updates = saved.updates
+        self.previewed, self.settled, self.updates = saved.rank
+        self.guard[:] = sound(from_bytes(saved.guard, "<f8", 1, GUARD.itemsize // 8)).view(GUARD)
         self.streak_weight[:] = sound(from_bytes(saved.streak_weight, "<f8", 1, 2))
         self._weights.adopt(saved.weights)
         self._biases.fit(class_keys)
         self._biases.adopt(saved.biases, self._merged)
+
+    def rebase(self, class_keys: Array) -> None:
+        """Call it when a saved model begins on a stream, without its kept events."""
+        self.guard[:] = self.previewed = self.settled = 0
+        self.base = self.export(class_keys)
+
+    def start_over(self, other: "Calibration", class_keys: Array) -> None:
+        """Goes back to where the other began.
+
+        Labels that were late will now come at once, which must not make the streak seem better.
+        """
+        self.adopt(other.base, class_keys)
+        self._most_streak_weight = float(other.streak_weight[0, VALUE])
+
+    def take_over(self, other: "Calibration", class_keys: Array, labels: int) -> None:
+        """Takes the weights and biases that the other has learned from so many labels."""
+        learned = other.export(other._biases.keys)
+        learned.previewed, learned.settled = self.previewed, self.settled
+        learned.updates, selection = self.updates + labels + 1, self.guard.copy()
+        self.adopt(learned, class_keys)
+        self.guard[["suspicion", "damps"]] = selection[["suspicion", "damps"]]
 
     def sweep(
         self, steps: Array, rows: ScoreRows, log_priors: Array, by_name: Array, served: Served
@@ -97,7 +142,9 @@ class Calibration:
         probabilities, likeliest = np.zeros(log_priors.shape), np.empty(len(steps), np.int64)
         verdicts = Verdicts(probabilities, likeliest, np.empty(len(rows.pool)))
         learned = self._weights.values, self._biases.values, self.streak_weight
-        parameters = Parameters(self.enabled, self._biased, *learned)
+        parameters = Parameters(
+            self.enabled, self._biased, *learned, self._most_streak_weight, self.guard, self.updates
+        )
         self.updates += _sweep(steps, rows, log_priors, parameters, by_name, served, verdicts)
         return verdicts
 
@@ -112,10 +159,15 @@ def _sweep(
     served: Served,
     verdicts: Verdicts,
 ) -> int:
-    pool, used, updates = rows.pool, verdicts.used, 0
+    pool, used, guard, updates = rows.pool, verdicts.used, parameters.guard[0], 0
     for number in range(len(steps)):
         step = steps[number]
         verdicts.likeliest[number] = -1
+        if step.is_sparse:
+            answer, shares = _most_probable(served, step.served, by_name), served.probabilities
+            step.is_suspect = guards.is_reported_mistake(
+                guard, shares[step.served], answer, step.label
+            )
         if not step.scored:
             continue
         row, is_late = read_row(rows, number), step.served >= 0 and not step.serves
@@ -132,11 +184,16 @@ def _sweep(
                 if log_priors[number, column] > -math.inf:
                     served.probabilities[step.served, column] = used[row.probabilities + column]
                     served.streaks[step.served, column] = pool[row.streaks + column]
-        if not (parameters.weighted and step.calibrates and row.fields):
+        if not (parameters.weighted and step.calibrates and row.fields) or step.is_faint:
             continue
         label = step.label if step.label >= 0 else _most_probable(served, step.served, by_name)
         if label >= 0 and pool[row.log_priors + label] > -math.inf:
-            if not _in_sorted_run(parameters.biases, label, -pool[row.log_priors + label]):
+            probability, so_far = used[row.probabilities + label], parameters.updates + updates
+            is_odd = guards.in_accident(guard, probability, step.live, so_far) or step.is_suspect
+            if not is_odd:
+                surprise = -pool[row.log_priors + label]
+                is_odd = guards.in_sorted_run(parameters.biases, label, surprise)
+            if not is_odd:
                 _learn(pool, used, row, label, parameters)
             updates += 1
     return updates
@@ -179,21 +236,6 @@ def _weigh(pool: Array, row: ScoreRow, parameters: Parameters, used: Array) -> N
 
 
 @part
-def _in_sorted_run(biases: Array, label: int, surprise: float) -> bool:
-    """A run of one label too long for chance is a sorted file or a bulk upload, not the stream.
-
-    It teaches calibration nothing, and the lean that its first labels gave fades away.
-    """
-    run: float = biases[label, RUN] + min(max(surprise, 0.0), _SORTED_RUN / 3)
-    for column in range(len(biases)):
-        biases[column, RUN] = run if column == label else 0.0
-        if run > _SORTED_RUN:
-            biases[column, VALUE] *= _FADING
-            biases[column, STREAK] *= _FADING
-    return run > _SORTED_RUN
-
-
-@part
 def _learn(pool: Array, used: Array, row: ScoreRow, truth: int, parameters: Parameters) -> None:
     for number in range(row.fields):
         field, scores = field_at(row, number)
@@ -202,6 +244,8 @@ def _learn(pool: Array, used: Array, row: ScoreRow, truth: int, parameters: Para
     if parameters.biased:
         gradient = _gradient(pool, used, row, row.streaks, truth)
         _descend(parameters.streak_weight, np.int64(0), gradient, 0.0)
+        streak_weight = parameters.streak_weight[0]
+        streak_weight[VALUE] = min(streak_weight[VALUE], parameters.most_streak_weight)
         for column in range(row.classes):
             error = used[row.probabilities + column] - (column == truth)
             if abs(error) <= 1:

@@ -91,7 +91,9 @@ def _write(work: Work, log_priors: Array, by_name: Array, calibrate: bool, rows:
                 possible += 1
                 if likelihood > highest:
                     likeliest, highest = column, likelihood
+        step.is_blank = True
         for index in range(step.first_value, step.end_value):
+            step.is_blank &= not (values[index].known or values[index].has_counts)
             untexted += values[index].known > 0 and not work.fields[values[index].field].text
         for index in range(step.first_value, step.end_value if possible else 0):
             value, traits = values[index], work.fields[values[index].field]

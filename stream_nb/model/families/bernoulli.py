@@ -82,7 +82,7 @@ class Bernoulli(KeyedTable):
 @kernel
 def _sweep(store: Store, summaries: Array, work: Work, first: int, end: int) -> int:
     for number in range(first, end):
-        if not locate(store.index, work, number):
+        if not locate(store.index, work, number, 0):
             return number
         step = work.steps[number]
         for index in range(step.first_value, step.end_value):

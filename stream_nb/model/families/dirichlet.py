@@ -11,9 +11,10 @@ import numpy as np
 
 from stream_nb.compiled import Array, kernel, part, unsigned
 from stream_nb.model import layout
+from stream_nb.model.families import floods
 from stream_nb.model.families.family import Description, Inquiry
 from stream_nb.model.families.keyed import KeyedTable
-from stream_nb.model.families.keyed_rows import Store, count_token, locate, update_of
+from stream_nb.model.families.keyed_rows import Store, Update, count_token, locate, update_of
 from stream_nb.model.families.keyed_view import Beta
 from stream_nb.model.input import scalars
 from stream_nb.model.input.tokens import LENGTH, text_traits
@@ -23,6 +24,7 @@ from stream_nb.settings.model import FeatureSettings
 # One message adds at most this to its class's share, so that a huge one cannot dilute the class.
 MAX_MESSAGE_MASS = 1000
 _MAX_COMBINATIONS = 1e200
+_MOSTLY = 0.8  # an event is faint when so many of its tokens are
 
 # The rows of `terms`, which has a column for each class. Rows let loops over classes be vectorised.
 _OWN, _POOLED, _PRIOR = range(3)  # the coefficients of the three numbers
@@ -39,7 +41,7 @@ class Dirichlet(KeyedTable):
         self._terms = np.zeros((_TERMS, classes))
 
     def run(self, work: Work, first: int, end: int) -> int:
-        return _sweep(self.store, work, first, end, self._terms)
+        return _sweep(self.store, work, first, end, self._terms, np.zeros(1, layout.TOKEN))
 
     def posterior(self, inquiry: Inquiry, counts: Array, listed: Array) -> Beta:
         field, traits, classes = inquiry.field, inquiry.traits, counts.shape[1]
@@ -123,13 +125,16 @@ class Categorical(Dirichlet):
 
 
 @kernel
-def _sweep(store: Store, work: Work, first: int, end: int, terms: Array) -> int:
+def _sweep(store: Store, work: Work, first: int, end: int, terms: Array, scratch: Array) -> int:
     family = store.index.head[0].family
     for number in range(first, end):
-        if not locate(store.index, work, number):
-            return number
-        step = work.steps[number]
+        step, notes = work.steps[number], 0
         values = work.values[step.first_value : step.end_value]
+        for index in range(len(values) if step.weight > 0 else 0):
+            field = values[index].field
+            notes += floods.NOTES * floods.is_guarded(store, field, work.fields[field])
+        if not locate(store.index, work, number, notes):
+            return number
         for index in range(step.first_value, step.end_value if step.scored else 0):
             field = work.values[index].field
             traits = work.fields[field]
@@ -137,17 +142,25 @@ def _sweep(store: Store, work: Work, first: int, end: int, terms: Array) -> int:
                 possible = _possible_values(store.distinct, field, values, work.fields)
                 if _set_terms(store, step, field, traits, possible, terms):
                     _score(store, work, index, traits, terms)
+        faint = tokens = 0
         for index in range(step.first_value, step.end_value if step.weight else 0):
             value = work.values[index]
-            if work.fields[value.field].family == family:
-                update, size = update_of(step, value), 0
+            traits, count = work.fields[value.field], value.end_token - value.first_token
+            tokens += count
+            if traits.family == family:
+                update, size, share = update_of(step, value), 0, 1.0
+                if traits.text:
+                    share = floods.share_of(store, work, value, update, scratch)
+                update = Update(value.field, step.label, step.weight * share, *update[3:])
                 for place in range(value.first_token, value.end_token):
                     token = work.tokens[unsigned(place)]
                     count_token(store, update, token, work.text)
                     size += token.count
-                amount = step.weight * min(size, MAX_MESSAGE_MASS)
+                amount = update.weight * min(size, MAX_MESSAGE_MASS)
                 mass = store.mass[value.field, step.label]
                 store.mass[value.field, step.label] = changed(mass, amount, step.scale)
+                faint += count * (share < 1)
+        step.is_faint |= faint > _MOSTLY * tokens
     return end
 
 
@@ -248,7 +261,7 @@ def _score(store: Store, work: Work, index: int, traits: Row, terms: Array) -> N
             probability = _probability(terms, column, terms[_SEEN, column], total, pseudo)
             terms[_PRODUCT, column] *= max(probability, least)
             terms[_SEEN, column] = 0.0
-    value.known = known
+    value.known, value.has_counts = known, True
     if known:
         _flush(terms, sign, evidence, index)
 

@@ -33,6 +33,7 @@ from stream_nb.model.families.keyed_rows import CELL, HEAD, ROW, Index, Listing,
 from stream_nb.model.families.keyed_view import Beta, described
 from stream_nb.model.generations import Generations
 from stream_nb.model.input import spellings
+from stream_nb.model.input.tokens import LENGTH, NOTE, SHAPE
 from stream_nb.model.layout import LEARN, RELEARN, Row, Work, resized
 from stream_nb.settings.model import ModelSettings
 from stream_nb.storage.encoding import Natural, as_view, from_bytes, require
@@ -107,6 +108,12 @@ class KeyedTable(Family):
     def rows(self) -> Array:
         """Returns the rows that have been written, including those that are now empty."""
         return self.store.index.rows[: self._head["rows"]]
+
+    @property
+    def are_values(self) -> Array:
+        """Says which rows count a token or a value."""
+        are_values: Array = (self.rows["total"] > 0) & (self.rows["form"] != NOTE)
+        return are_values
 
     @property
     def letters(self) -> Array:
@@ -248,7 +255,23 @@ class KeyedTable(Family):
             if self.observations() is self.mass:
                 most[field] = self.mass[field, column] * scale - weight
         fields = self.rows["field"]
-        return [*faulty, *fields[left > most[fields] + SLACK][:1].tolist()]
+        faulty += fields[(left > most[fields] + SLACK) & self.are_values][:1].tolist()
+        flooded = fields[(self.rows["form"] == NOTE) & (self.rows["total"] > 0)]
+        return [field for field in faulty if field not in flooded]  # it may have been faint
+
+    def own_rows(self, tokens: Array) -> Array:
+        """Returns the rows of a scored value's tokens that no other value has added to."""
+        rows = tokens["row"][(tokens["form"] != SHAPE) & (tokens["form"] < LENGTH)]
+        if not len(rows) or rows.min() < 0:
+            return np.zeros(0, int)
+        totals = self.rows["total"][rows]
+        own: Array = rows[totals <= totals.min() * (1 + SLACK)]
+        return own
+
+    def remove(self, rows: Array) -> None:
+        if len(rows):
+            self.rows["total"][rows] = 0
+            self.totals[:] = self._repack()
 
     def _listing(self, rows: Array, columns: Array) -> Listing:
         """Lists the rows' counts in these columns, which are numbered in that order."""

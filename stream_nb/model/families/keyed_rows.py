@@ -173,6 +173,13 @@ def _slot(index: Index, salt: np.uint64, key: np.uint64) -> np.uint64:
 
 
 @part
+def find_row(index: Index, key: np.uint64) -> np.int64:
+    """Returns the row that counts the key, or -1."""
+    found = np.int64(index.slots[_slot(index, index.head[0].salt, key)])
+    return found if found >= 0 and index.rows[found].total > 0 else np.int64(-1)
+
+
+@part
 def _new_row(index: Index, token: Row, field: int, text: Array, start: int) -> np.int64:
     head = index.head[0]
     number: np.int64 = head.rows
@@ -225,14 +232,15 @@ def _own_cell(index: Index, row: Row, column: int) -> np.int64:
 
 
 @part
-def locate(index: Index, work: Work, number: int) -> bool:
+def locate(index: Index, work: Work, number: int, notes: int) -> bool:
     """Finds the rows of a step's tokens. Returns whether the table has room for the step.
 
-    A table that has been pruned for this step already takes what fits.
+    The step may add so many `notes` as well. A table that has been pruned for this step already
+    takes what fits.
     """
     head, step, tokens = index.head[0], work.steps[number], work.tokens
     slots, salt = index.slots, head.salt
-    rows = cells = letters = 0
+    rows, cells, letters = int(notes), 2 * notes * step.live, 0
     for place in range(step.first_value, step.end_value):
         value = work.values[place]
         if work.fields[value.field].family == head.family:

@@ -29,7 +29,7 @@ class Beta(NamedTuple):
 
 def described(table: "KeyedTable", inquiry: Inquiry) -> Description:
     field, top, scale = inquiry.field, inquiry.top, inquiry.now.scale
-    (rows,) = np.nonzero((table.rows["field"] == field) & (table.rows["total"] > 0))
+    (rows,) = np.nonzero((table.rows["field"] == field) & table.are_values)
     keys = table.rows["key"][rows]
     listed = table.context.listed.counts(keys)
     unseen = _unseen(table, inquiry, rows, listed)

@@ -15,7 +15,11 @@ _UNCOUNTED = Conversion(lambda name, value: None, ANY_TYPE)
 
 
 class Converter:
-    def __init__(self, declared: Mapping[str, FeatureSettings]) -> None:
+    """With `counts_members`, a joint's undeclared members are counted on their own as well."""
+
+    def __init__(
+        self, declared: Mapping[str, FeatureSettings], counts_members: bool = False
+    ) -> None:
         self._joints = {
             name: options.fields for name, options in declared.items() if options.type == "joint"
         }
@@ -30,8 +34,9 @@ class Converter:
             for name, options in self._declared.items()
         }
         rest = named.pop(REST, _AS_GIVEN)
-        self._rest = _UNCOUNTED if REST in members else rest
-        self._named = dict.fromkeys(members, _UNCOUNTED) | named
+        uncounted = () if counts_members else members
+        self._rest = _UNCOUNTED if REST in uncounted else rest
+        self._named = dict.fromkeys(uncounted, _UNCOUNTED) | named
         self._named |= dict.fromkeys(self._joints, _UNCOUNTED)
         self._converters = {name: conversion.convert for name, conversion in self._named.items()}
         self._strict = [

@@ -120,7 +120,8 @@ def _read(
             if value.kind >= 0:
                 value.normal = in_normal_form(text, value, normal)
                 route = find_sorted(keys, value.route)
-                value.step, value.field, value.known = number, targets[route, 0], 0
+                value.step, value.field = number, targets[route, 0]
+                value.known, value.has_counts = 0, False
                 astray, all_normal = astray or route < 0, all_normal and value.normal
                 count += 1
                 if targets[route, 1] >= 0:

@@ -36,6 +36,7 @@ from stream_nb.settings.model import FeatureSettings
 
 # How to read a token's span.
 WORD, PAIR, SHAPE, STEM, VALUE, PACKED, BINNED = range(7)
+NOTE = 31  # no token, but a row in which a table notes something about whole texts
 LENGTH = 32  # and above: the text has from 2 ** (form - LENGTH) units to twice that
 MAX_SPELLING = 255
 _MAX_WORD_SPELLING = 48

@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_nb.model.families.keyed import KeyedTable
 from stream_nb.model.families.sums import SumsTable
-from stream_nb.model.input.tokens import LENGTH
+from stream_nb.model.input.tokens import LENGTH, NOTE
 from stream_nb.model.model import Model
 
 
@@ -31,7 +31,7 @@ def _events(model: Model, table: KeyedTable) -> np.ndarray:
     # This table counts a text's tokens, and not the texts. But a text has at most one token for
     # its length, and there are about as many texts as the commonest token has counts, or more.
     commonest = np.zeros(len(seen))
-    np.maximum.at(commonest, rows["field"], rows["total"])
+    np.maximum.at(commonest, rows["field"], rows["total"] * (rows["form"] != NOTE))
     lengths = np.bincount(rows["field"], rows["total"] * (rows["form"] >= LENGTH), len(seen))
     is_text = [field.type == "text" for field in model.fields.names]
     return np.where(is_text, np.maximum(commonest, lengths), seen)

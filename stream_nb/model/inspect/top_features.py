@@ -59,7 +59,7 @@ def _strongest(
     others = table.mass.sum(axis=1) - own
     contested = chosen & (own > 0) & (others > 0)
     counts = table.counts(columns=[column])[:, 0] * scale
-    (rows,) = np.nonzero(counts >= _LEAST_COUNT)
+    (rows,) = np.nonzero((counts >= _LEAST_COUNT) & table.are_values)
     # A stem would only repeat its commonest word.
     rows = rows[contested[table.rows["field"][rows]] & (table.rows["form"][rows] != STEM)]
     fields, counts = table.rows["field"][rows], counts[rows]

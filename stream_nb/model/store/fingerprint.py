@@ -51,7 +51,7 @@ def check_fingerprint(saved: Settings, given: Settings, fields: Iterable[Field])
 
     A field that is no longer counted at all is no change: its counts are dropped.
     """
-    counts = Converter(given.features).counts
+    counts = Converter(given.features, given.model.calibrate).counts
     changes = {
         change[0]: change
         for field in fields
@@ -64,6 +64,25 @@ def check_fingerprint(saved: Settings, given: Settings, fields: Iterable[Field])
         raise ChangedMeaning(list(changes.values()))
 
 
+def may_lose(saved: Settings, given: Settings) -> bool:
+    """Says whether the given settings could take a field or a class from a saved model."""
+    return bool(_losses(saved, given))
+
+
+def regains(earlier: Settings, since: Settings, given: Settings) -> bool:
+    """Says whether the given settings want something back that was lost after the earlier ones."""
+    lost = _losses(earlier, since, given)
+    return bool(lost - _losses(earlier, given, since))
+
+
+def _losses(saved: Settings, given: Settings, *others: Settings) -> set[tuple[str, str | None]]:
+    before, after = (Converter(own.features, own.model.calibrate) for own in (saved, given))
+    declared = [field for own in (saved, given, *others) for field in own.features.items()]
+    names = {REST, *(name for field, options in declared for name in (field, *options.fields))}
+    fields = {(name, REST) for name in names if before.counts(name) and not after.counts(name)}
+    return fields | (given.model.merged_classes().items() - saved.model.merged_classes().items())
+
+
 def same_half_life(saved: Settings, given: Settings) -> bool:
     return Clock.of(saved.model.half_life) == Clock.of(given.model.half_life)
 
@@ -73,7 +92,8 @@ def same_declarations(saved: Settings, given: Settings) -> bool:
         {name: field.model_dump(exclude=_PRIORS) for name, field in settings.features.items()}
         for settings in (saved, given)
     )
-    return before == after
+    has_joints = any(field["type"] == "joint" for field in after.values())
+    return before == after and not (has_joints and given.model.calibrate > saved.model.calibrate)
 
 
 def field_changes(saved: Settings, given: Settings, field: Field) -> Iterator[Change]:

@@ -46,6 +46,10 @@ class SavedModel(msgspec.Struct):
     revision: Generation = 0  # how often the declarations have changed
     revisions: list[dict[int, Natural]] = []  # each source's updates before the latest changes
     born: list[Generation] = []  # by field: its revision
+    # None before version 3, which also counted no joint's members on their own:
+    base_calibration: SavedCalibration | None = None
+    merges_used: list[str] | None = None
+    former_merges: dict[str, tuple[str | None, dict[int, Natural]]] = {}
 
     def own_settings(self) -> Settings:
         try:
@@ -102,6 +106,9 @@ def export(model: Model, keep: Callable[[Field], bool] = lambda field: True) -> 
         revision=model.fields.revisions.count,
         revisions=list(model.fields.revisions.marks),
         born=model.fields.rows["born"][fields].tolist(),
+        base_calibration=model.calibration.base,
+        merges_used=sorted(classes.merges_used),
+        former_merges=dict(classes.former_merges),
     )
 
 
@@ -119,10 +126,26 @@ def restore(saved: SavedModel, settings: Settings | None = None) -> Model:
     model.serials = dict(saved.serials)
     model.fields.revisions = Generations(saved.revision, saved.revisions)
     add(model, saved, Origin.SAVED)
-    if not fingerprint.same_declarations(own, settings):
+    has_joints = any(field.type == "joint" for field in own.features.values())
+    gains_members = has_joints and own.model.calibrate and saved.base_calibration is None
+    if gains_members or not fingerprint.same_declarations(own, settings):
         model.fields.revisions.begin(saved.serials)
     model.calibration.adopt(saved.calibration, model.classes.keys)
+    model.calibration.base = saved.base_calibration or saved.calibration
+    classes, before = model.classes, own.model.merged_classes()
+    classes.note_merged(
+        [*saved.classes, *(before if saved.merges_used is None else saved.merges_used)]
+    )
+    ended = before.keys() - settings.model.merge_classes.keys()
+    classes.former_merges = saved.former_merges | {
+        name: (before[name], dict(saved.serials)) for name in sorted(ended)
+    }
     return model
+
+
+def check_usable(saved: SavedModel, settings: Settings) -> None:
+    """Raises ChangedMeaning if `restore` would."""
+    _usable(saved, saved.own_settings(), settings)
 
 
 def merge(model: Model, saved: SavedModel) -> None:

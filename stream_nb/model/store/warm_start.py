@@ -1,5 +1,6 @@
 """Starts a model under new settings, from another model and the remembered labelled events."""
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,11 +8,9 @@ from stream_nb.model.families.family import Origin
 from stream_nb.model.input.characters import EDITION
 from stream_nb.model.layout import RICH
 from stream_nb.model.model import Model
-from stream_nb.model.steps import Steps
 from stream_nb.model.store import fingerprint, saved
+from stream_nb.model.store.refitting import MOST_EXAMPLES, Example, refit, teach
 from stream_nb.settings import Settings
-
-Example = tuple[bytes, str, float]  # features as they came, the label, and its stamp
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,14 @@ class WarmStart:
     relearned: list[str]
     relearned_labels: int
 
+    def lacks(self, parent: Model) -> int:
+        """Returns how many of the parent's labels the new model has not learned in full."""
+        is_whole = self.inherited_labels and not self.relearned and self.inherited
+        return 0 if is_whole else max(parent.learned - self.relearned_labels, 0)
+
 
 def warm_start(
-    parent: Model, settings: Settings, examples: Iterable[Iterable[Example]]
+    parent: Model, settings: Settings, examples: Iterable[list[Example]]
 ) -> tuple[Model, WarmStart]:
     """Takes the parent's counts where they mean the same, and learns the rest from the examples.
 
@@ -36,11 +40,15 @@ def warm_start(
     model = _inheriting(parent, settings) if inherits else Model(settings)
     model.serials = dict(parent.serials)
     inherited, inherited_labels = _names(model), model.learned
-    learner = _learned(model, examples, calibrating=not inherits)
-    relearned = saved.export(learner)
-    saved.add(model, relearned, Origin.RELEARNED, labels=not inherits)
-    if not inherits:
-        model.calibration.adopt(relearned.calibration, model.classes.keys)
+    learner, latest = Model(settings, model.edition), deque[Example](maxlen=MOST_EXAMPLES)
+    learner.fields.left_out = set(inherited)
+    for batch in examples:
+        teach(learner, batch)
+        latest += batch
+    saved.add(model, saved.export(learner), Origin.RELEARNED, labels=not inherits)
+    if latest and (_names(learner) or not parent.calibration.enabled):
+        model.calibration.streak_weight[:] = parent.calibration.streak_weight
+        refit(model, list(latest))
     return model, WarmStart(inherited, inherited_labels, _names(learner), learner.learned)
 
 
@@ -55,19 +63,6 @@ def _inheriting(parent: Model, settings: Settings) -> Model:
     if not any(cuttings[parent.fields.ids[field]] == RICH for field in stored.field_names()):
         stored.edition = EDITION
     return saved.restore(stored, settings)
-
-
-def _learned(model: Model, examples: Iterable[Iterable[Example]], calibrating: bool) -> Model:
-    """A model of the fields that the given one lacks."""
-    learner = Model(model.settings, model.edition)
-    learner.fields.left_out = set(_names(model))
-    for batch in examples:
-        steps = Steps(0, 0, None)  # with no count of its own, it keeps the stamps as they are
-        for features, label, stamp in batch:
-            if (name := learner.classes.merged(label)) is not None:
-                steps.learn(features, learner.classes.add(name), stamp, calibrating)
-        learner.apply(steps)
-    return learner
 
 
 def _names(model: Model) -> list[str]:

@@ -20,12 +20,13 @@ PAGE, LAST_PAGE, FORWARD = "ledger", "ledger-end", "forward"
 Decide = Callable[[str, list[float], list[float], float], str | None]
 
 _UPDATE = np.dtype("i1,<i4,<f8,<f8,<i4,<i8")
+_OUTCOME_BYTES = 56  # version 3 adds a weight
 _BLOCK_ROW = struct.Struct("<dddqqdq4x??x")
 _OLD_MARK = struct.Struct("<d???")
 _UNRECORDED = b"\xff"  # version 1 kept no action
 _WAITING, _LABELLED = 2, 3
 
-_EVENT = struct.Struct("<4I4H3d3qdq2i3B2?")
+_EVENT = struct.Struct("<4I4H3d3qdq2i3B4?")
 _LABEL = struct.Struct("<2d2H3?")
 _MARK = struct.Struct("<2dq5?")
 _ENTRY = struct.Struct("<I2Hd?")
@@ -53,7 +54,16 @@ def _commit(commit: Any, partition: int) -> Any:
     progress, _, classes, updates, features, calibrations = whole
     updates = np.frombuffer(updates, _UPDATE).copy()
     updates["f4"][updates["f4"] < 0] = partition
-    return [_progress(progress, partition), {}, classes, updates.tobytes(), features, calibrations]
+    packed = _widened(updates.tobytes(), _UPDATE.itemsize, b"\0")  # none is a reported mistake
+    return [_progress(progress, partition), {}, classes, packed, features, calibrations]
+
+
+def _widened(rows: bytes, size: int, column: bytes) -> bytes:
+    return b"".join(rows[at : at + size] + column for at in range(0, len(rows), size))
+
+
+def _window(classes: Any, *outcomes: bytes) -> Any:
+    return [classes, *(_widened(rows, _OUTCOME_BYTES, struct.pack("<d", 1)) for rows in outcomes)]
 
 
 def _manifest(manifest: Any, partition: int) -> Any:
@@ -88,7 +98,7 @@ class Ledger:
     def apply(self, commit: Any) -> None:
         stored, windows, timeline, _, _, self.outcomes, self.labels_by_source = commit[1]
         self.clock, self.last, self.elapsed, self.believed, self.stride = [*timeline, 0.0][:5]
-        self.windows += [windows] if windows else []
+        self.windows.append({key: _window(*change) for key, change in windows.items()})
         for entry in sorted(_entries(stored), key=lambda entry: entry[-1]):
             key = (entry[0], entry[7]) if entry[8] else entry[0]
             self._entries.pop(key, None)
@@ -158,7 +168,7 @@ def _record(entry: Any, partition: int, decide: Decide) -> bytes:
         *(len(key), 0, len(label), len(learned)),
         *(time, _or_nan(date), seen, 0, version, outcome, tick, serial),
         *(partition if origin < 0 else origin, len(_decode(features)) if features else 0),
-        *(state, len(history), 0, date is not None, retired),
+        *(state, len(history), 0, date is not None, retired, False, False),
     )
     return head + body
 

@@ -38,7 +38,7 @@ class Replica:
 
     def calibrate(self, live: Engine) -> None:
         ours, theirs = self._engine and self._engine.model, live.model
-        if ours and ours.calibration.updates != theirs.calibration.updates:
+        if ours and ours.calibration.rank != theirs.calibration.rank:
             calibration = theirs.calibration.export(theirs.classes.keys)
             with self._lock:
                 ours.fit()

@@ -34,8 +34,8 @@ _TERMS = (
 class _Changes:
     """A counter cannot fall, so a revision is added and removed."""
 
-    def __init__(self, weighted: bool) -> None:
-        self.sides = self._added, self._removed = Samples(weighted), Samples(weighted)
+    def __init__(self, of_all: bool) -> None:
+        self.sides = self._added, self._removed = Samples(of_all), Samples(of_all)
 
     def add(self, run: Run) -> None:
         self._added.add(run.outcomes)
@@ -56,7 +56,7 @@ class DecisionWatch:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings.of_model(settings.predictions.model).decision
         self._audit, self._sampling = settings.audit, Sampling(settings)
-        self._scored, self._audited = _Changes(weighted=False), _Changes(weighted=True)
+        self._scored, self._audited = _Changes(of_all=True), _Changes(of_all=False)
         self.expected = Expectations()
         self.requested = self.arrived = 0
 

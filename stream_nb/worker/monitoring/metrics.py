@@ -8,8 +8,10 @@ from prometheus_client.core import HistogramMetricFamily, Metric, SummaryMetricF
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from stream_nb.engine.dissent import VERDICTS
 from stream_nb.engine.join.layout import LABEL_RESULTS
 from stream_nb.engine.join.misses import CAUSES
+from stream_nb.engine.sampling import Sampling
 from stream_nb.events.event import Kind
 from stream_nb.metrics.tally import ratio
 from stream_nb.records import REASONS
@@ -85,7 +87,7 @@ class WorkerCollector(Collector):
         for figure in ("precision", "recall", "f1"):
             values = {name: getattr(counts, figure) for name, counts in classes.items()}
             yield gauge(f"rolling_{figure}_ratio", f"The window's {figure}.", values, "class")
-        support = {name: counts.support for name, counts in classes.items()}
+        support = {name: tally.labels[name] for name in classes}
         yield gauge("rolling_support_labels", "Labels in the window.", support, "class")
         for name, text, value in (
             ("accuracy_ratio", "accuracy", tally.accuracy),
@@ -111,6 +113,13 @@ class WorkerCollector(Collector):
         actions = dict.fromkeys(monitor.decisions.actions(zeros), 0)
         decided = actions | monitor.counters["decisions"]
         yield counter("decisions", "Decisions emitted.", decided, "action")
+        sampling = Sampling(monitor.settings)
+        reasons = {
+            "only_mistakes": not monitor.windows.are_fair,
+            "no_sample": sampling.is_selective and not sampling.reaches_all,
+        }
+        text = "1 while, for this reason, the labels of served predictions give no figures."
+        yield gauge("figures_withheld", text, reasons, "reason")
         coverage = ratio(monitor.counters["labels"]["joined"], emitted.total())
         yield gauge("label_coverage_ratio", "Joined labels per prediction.", {"": coverage})
         _, confidence, correct = (dict(zip(BINS, row, strict=True)) for row in tally.reliability)
@@ -122,7 +131,7 @@ class WorkerCollector(Collector):
         yield from monitor.decisions.metrics(list(zeros))
         if decision.loss:
             text = "Realised cost of the served decisions."
-            yield SummaryMetricFamily(f"{PREFIX}cost", text, tally.cost_count, tally.cost_sum)
+            yield SummaryMetricFamily(f"{PREFIX}cost", text, tally.cost_count, tally.cost_sum)  # type: ignore[arg-type]
 
     def _fields(self) -> Iterator[Metric]:
         watch, labels = self._monitor.fields, ["field", "state"]
@@ -146,6 +155,10 @@ class WorkerCollector(Collector):
         )
         text = "Labels and withdrawals, by who gave them and what became of them."
         yield counters("source_labels", text, ["source", "result"], series)
+        verdicts = self._monitor.verdicts_by_source
+        series = (([source, own], verdicts[source, own]) for source in sources for own in VERDICTS)
+        text = "Labels of confident predictions, by who gave them and whether they agreed."
+        yield counters("source_verdicts", text, ["source", "verdict"], series)
         for name, text in _HISTOGRAMS.items():
             histogram = self._monitor.histograms[name]
             edges = [*map(floatToGoString, histogram.edges), "+Inf"]

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_nb.compiled import Array
+from stream_nb.engine import dissent, reports
 from stream_nb.engine.engine import Engine, Result
 from stream_nb.engine.join import clock
 from stream_nb.engine.join.misses import advice
@@ -21,7 +22,6 @@ from stream_nb.engine.store.cleaning import LIVE_SHARE
 from stream_nb.engine.store.retention import KEPT
 from stream_nb.metrics.drift import DriftDetector
 from stream_nb.metrics.estimates import ACCURACY
-from stream_nb.metrics.selection import MistakeWatch
 from stream_nb.metrics.tally import Tally
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 STUCK_SECONDS = 20
 _LIVE_SECONDS = 120
 _WARNING_SECONDS = 10
+_LABELS_TO_KNOW_CLASSES = 20
 _UNCONFIGURED_SOURCES = 20  # get a series of their own; later ones share one
 _OTHER_SOURCES = "(other)"
 _QUICK = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -50,14 +51,14 @@ _BUCKETS = {
 class Histogram:
     def __init__(self, edges: Sequence[float]) -> None:
         self.edges = np.array(edges, float)
-        self.counts = np.zeros(len(edges) + 1, np.int64)
+        self.counts = np.zeros(len(edges) + 1)
         self.sum = 0.0
 
-    def add(self, values: ArrayLike) -> None:
+    def add(self, values: ArrayLike, weights: Array | None = None) -> None:
         values = np.asarray(values, float)
         if values.size:
-            self.counts += np.bincount(self.edges.searchsorted(values), minlength=len(self.counts))
-            self.sum += float(values.sum())
+            self.counts += np.bincount(self.edges.searchsorted(values), weights, len(self.counts))
+            self.sum += float(values.sum() if weights is None else values @ weights)
 
 
 class Monitor:
@@ -71,7 +72,7 @@ class Monitor:
         self.comparison = Comparison()
         self.fields = FieldWatch()
         self.decisions = DecisionWatch(settings)
-        self._mistakes = MistakeWatch() if settings.labels.given == "any" else None
+        self.verdicts_by_source: Counter[tuple[str, str]] = Counter()
         self.windows = Windows(settings.metrics.window, [], "", -np.inf)
         self.labels_by_source: Counter[tuple[str, str]] = Counter()  # and result
         self._sources = {*settings.labels.rank, *settings.kafka.input}
@@ -141,6 +142,10 @@ class Monitor:
             self.gauges["remembered_events"] = sum(map(len, stores))
             self.gauges["kept_events"] = sum(int(store.counts[KEPT]) for store in stores)
             self.gauges["waiting_labels"] = sum(store.early_labels for store in stores)
+        if classes.labels.sum() >= _LABELS_TO_KNOW_CLASSES and (warning := classes.unused_merges):
+            self.warn_once([warning])
+        if engine.model.calibration.sees_only_mistakes:
+            self.warn_once([reports.NOTICED])
 
     def committed(self, transaction: Transaction, engine: Engine, duration: float) -> None:
         hits, before = engine.model.cap_hits(), self._cap_hits
@@ -192,10 +197,7 @@ class Monitor:
         plan, counters, losses = result.plan, self.counters, result.plan.losses
         counters["labels"].update(result.labels)
         for (source, outcome), count in plan.labels.items():
-            if len(self._sources) < self._max_sources:
-                self._sources.add(source)
-            name = source if source in self._sources else _OTHER_SOURCES
-            self.labels_by_source[name, outcome] += count
+            self.labels_by_source[self._series_of(source), outcome] += count
         counters["unmatched_labels"][""] += losses.labels
         counters["expired_events"][""] += losses.events
         pushed_out = losses.events_pushed_out + losses.labels_pushed_out + losses.kept_pushed_out
@@ -210,19 +212,22 @@ class Monitor:
             counters["join_misses"][cause] += count
             self.warn(cause, advice(cause, detail))
 
+    def _series_of(self, source: str) -> str:
+        if len(self._sources) < self._max_sources:
+            self._sources.add(source)
+        return source if source in self._sources else _OTHER_SOURCES
+
     def _add_quality(self, result: Result) -> None:
         run = result.answer
         self.revisions.revise(run.revisions)
         self.decisions.add(result)
-        if self._mistakes:
-            self._mistakes.add(run.outcomes, run.answers, run.unanswered)
-            if warning := self._mistakes.warning:
-                self._mistakes = None
-                log.warning("%s", warning)
+        for (source, verdict), count in dissent.verdicts(result).items():
+            self.verdicts_by_source[self._series_of(source), verdict] += count
         if not result.outcomes:
             return
         self.tally.add(result.outcomes)
-        self.histograms["log_loss"].add(result.outcomes.log_losses)
+        losses, weights = result.outcomes.log_losses, result.outcomes.rows["weight"]
+        self.histograms["log_loss"].add(losses[~np.isnan(losses)], weights[~np.isnan(losses)])
         for drift in self._drift.watch(result.outcomes):
             self.counters["drifts"][""] += 1
             before, after = 100 * drift.error_before, 100 * drift.error_after

@@ -1,4 +1,4 @@
-"""A confidence interval on the difference between two backtests of one log.
+"""A confidence interval on the difference between two models, on the same labels.
 
 Neighbouring outcomes in a stream are alike, so an interval from single outcomes is too narrow.
 The outcomes are cut into 20 to 40 consecutive blocks, and the blocks are taken as independent.
@@ -6,16 +6,15 @@ Every measure is a ratio of two sums, whose variance follows from each block's r
 """
 
 import math
-import zlib
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.backtest.summary import Summary
-from stream_nb.compiled import Array
-from stream_nb.engine.engine import Result, Run
 from stream_nb.errors import InputError, quoted
-from stream_nb.metrics.outcomes import LEAST_PROBABILITY, Outcomes
+from stream_nb.metrics.outcomes import Outcomes
+from stream_nb.metrics.sums import Array
 
 CONFIDENCE = 0.95
 
@@ -34,17 +33,19 @@ class Measure(NamedTuple):
     def is_loss(self) -> bool:
         return self.figure in ("log_loss", "cost")
 
-    def of(self, summary: Summary) -> float | None:
+    def of(self, summary: Any) -> float | None:
         holder = summary.classes.get(self.subject) if self.subject else summary
         return getattr(holder, self.figure, None)
 
     def terms(self, outcomes: Outcomes) -> tuple[Array, Array]:
         """What each outcome adds above and below the line."""
+        parts, wholes = self._unweighted(outcomes)
+        return parts * outcomes.rows["weight"], wholes * outcomes.rows["weight"]
+
+    def _unweighted(self, outcomes: Outcomes) -> tuple[Array, Array]:
         rows = outcomes.rows
         if self.is_loss:
-            losses = rows["cost"]
-            if self.figure == "log_loss":
-                losses = -np.log(np.maximum(rows["truth_probability"], LEAST_PROBABILITY))
+            losses = outcomes.log_losses if self.figure == "log_loss" else rows["cost"]
             return np.nan_to_num(losses), ~np.isnan(losses)
         if self.figure == "accuracy":
             return ~outcomes.wrong, np.ones(len(rows))
@@ -52,6 +53,23 @@ class Measure(NamedTuple):
         true, predicted = is_subject[rows["truth"]], is_subject[rows["predicted"]]
         wholes = {"precision": predicted, "recall": true, "f1": (true + predicted) / 2}
         return true * predicted, wholes[self.figure]
+
+
+OVERALL = tuple(map(Measure, ("accuracy", "log_loss", "cost")))
+
+
+def on_same_labels(by_model: Mapping[str, Outcomes]) -> dict[str, Outcomes]:
+    """Of one partition's outcomes, the standing ones that every model was judged on, row by row."""
+    numbers = reduce(np.intersect1d, (own.fair.rows["number"] for own in by_model.values()))
+    numbers = numbers[numbers >= 0]
+    shared = {name: own[np.isin(own.rows["number"], numbers)] for name, own in by_model.items()}
+    stands = np.all([own.rows["truth"] >= 0 for own in shared.values()], axis=0)
+    shared = {name: own[stands] for name, own in shared.items()}  # copies, which may be changed
+    # A class that was new to one model gives it no log loss, so the others get none either.
+    unseen = np.any([np.isnan(own.rows["truth_probability"]) for own in shared.values()], axis=0)
+    for outcomes in shared.values():
+        outcomes.rows["truth_probability"][unseen] = np.nan
+    return shared
 
 
 def parse_measure(text: str) -> Measure:
@@ -73,23 +91,6 @@ class Blocks:
         self._size = 1
         self._sums = np.zeros((2, _MAX_BLOCKS))
         self._count = 0
-        self._first_outcome: int | None = None
-        self._lines = 0  # a checksum of the scored labels' places
-
-    def add(self, result: Result) -> None:
-        self.add_run(result.answer)
-
-    def add_run(self, run: Run) -> None:
-        lines = np.array([event.record.offset for event in run.judged], np.int64)
-        self._lines = zlib.crc32(lines.tobytes(), self._lines)
-        if self._first_outcome is None:
-            self._first_outcome = run.plan.first_outcome
-        self.add_outcomes(run.outcomes)
-        before, after, _ = run.revisions.since(self._first_outcome)
-        last = max(self._count - 1, 0)  # a correction may be the first outcome to count
-        for sign, outcomes in ((1, after.standing), (-1, before.standing)):
-            places = np.minimum(outcomes.rows["number"] - self._first_outcome, last)
-            self._sum(outcomes, places, sign)
 
     def add_outcomes(self, outcomes: Outcomes) -> None:
         first, self._count = self._count, self._count + len(outcomes)
@@ -99,20 +100,27 @@ class Blocks:
             self._size *= 2
         self._sum(outcomes, np.arange(first, self._count), 1)
 
+    def revise(self, outcomes: Outcomes, places: Array, sign: int) -> None:
+        """A correction may be the first outcome to count, and so have no place."""
+        self._sum(outcomes, np.minimum(places, max(self._count - 1, 0)), sign)
+
     def _sum(self, outcomes: Outcomes, places: Array, sign: int) -> None:
         for sums, terms in zip(self._sums, self._measure.terms(outcomes), strict=True):
             sums += sign * np.bincount(places // self._size, terms, _MAX_BLOCKS)
 
     def pairs_with(self, other: "Blocks") -> bool:
-        return (self._count, self._lines) == (other._count, other._lines)
+        return self._count == other._count
+
+    def less(self, other: "Blocks") -> float | None:
+        supported = self._sums[1].sum() > 0 and other._sums[1].sum() > 0
+        return self._fit()[0] - other._fit()[0] if supported else None
 
     def interval(self, other: "Blocks") -> tuple[float, float] | None:
         """For this measure less the other's. None for other outcomes, or too few."""
         from scipy.special import stdtrit
 
         blocks = math.ceil(self._count / self._size)
-        supported = self._sums[1].any() and other._sums[1].any()
-        if not self.pairs_with(other) or blocks < _MIN_BLOCKS or not supported:
+        if not self.pairs_with(other) or blocks < _MIN_BLOCKS or self.less(other) is None:
             return None
         (ours, our_residuals), (theirs, their_residuals) = self._fit(), other._fit()
         variance = np.square(our_residuals - their_residuals).sum() * blocks / (blocks - 1)

@@ -1,0 +1,90 @@
+"""Chooses when calibration is learned again, and finds the kept events to learn it from.
+
+A correction now and then leaves calibration alone, since the labels around it soon make up for it.
+After a burst, it is learned again before the next prediction.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from operator import itemgetter
+
+import numpy as np
+
+from stream_nb.compiled import Array
+from stream_nb.engine import served
+from stream_nb.engine.join.plan import Plan
+from stream_nb.engine.models import Start
+from stream_nb.engine.partition import Bookmarks
+from stream_nb.engine.store.records import Table
+from stream_nb.engine.store.store import LABELLED_LOG, EventStore
+from stream_nb.model.layout import LEARN, RELEARN, UNLEARN
+from stream_nb.model.store.refitting import MOST_EXAMPLES, Example
+
+# A refit waits for so many tasks after the last, which keeps refits a small part of the work.
+# Up to `_AT_ONCE` are spared the wait.
+_TASKS_BETWEEN, _AT_ONCE = 8 * MOST_EXAMPLES, 8
+_SCANNED = 2048  # records at a time
+
+Update = tuple[int, int]  # its origin and its serial
+Kept = tuple[float, Update, Example]  # with its tick. Its stamp is its time
+
+
+def refit_points(bookmarks: Bookmarks, serves: Array, disturbed: Array, settled: int) -> list[int]:
+    """Returns the tasks before which to refit. `disturbed` is `Numbering`'s count after each."""
+    points, first = [], bookmarks.tasks
+    bookmarks.tasks += len(serves)
+    while len(serves) and disturbed[-1] > settled:
+        start = max(int(disturbed.searchsorted(settled, "right")), bookmarks.next_refit - first)
+        if not len(due := np.flatnonzero(serves[start:])):
+            break
+        points.append(point := start + int(due[0]))
+        earliest = first + point - _AT_ONCE * _TASKS_BETWEEN
+        bookmarks.next_refit = max(bookmarks.next_refit, earliest) + _TASKS_BETWEEN
+        settled = int(disturbed[point])
+    return points
+
+
+def may_refit(bookmarks: Bookmarks) -> bool:
+    return bookmarks.tasks >= bookmarks.next_refit
+
+
+def kept_in(table: Table) -> Iterator[Kept]:
+    """Gives the events of a stored table that are in the counts."""
+    (learned,) = np.nonzero(table.rows["learned"] >= 0)
+    rows = table.rows.take(learned)
+    are_fair = served.flags(table.served_of(rows), "calibrates") & ~rows["suspect"]
+    columns = rows[["features", "learned", "time", "reported", "tick", "origin", "serial"]]
+    for row, is_fair in zip(columns.tolist(), are_fair.tolist(), strict=True):
+        number, label, time, is_reported, tick, origin, serial = row
+        example = Example(table.features[number], table.names[label], time, is_fair, is_reported)
+        yield tick, (origin, serial), example
+
+
+def latest_kept(
+    stores: Collection[EventStore], plan: Plan, end: int, are_fair: Array
+) -> list[Kept]:
+    """Returns the latest events in the counts, as they stand before one of the plan's tasks."""
+    tasks = plan.tasks[:end]
+    wanted = 2 * MOST_EXAMPLES // len(stores) + int(np.count_nonzero(tasks["change"] == UNLEARN))
+    found: dict[Update, Kept] = {}
+    for store in stores:
+        log, enough = store.logs[LABELLED_LOG], len(found) + wanted
+        for last in range(log.extent.end, log.extent.first, -_SCANNED):
+            for segment in store.scan(log, last - _SCANNED, last):
+                found |= {kept[1]: kept for kept in kept_in(store.table_of(segment))}
+            if len(found) >= enough:
+                break
+    columns = tasks[["change", "label", "time", "reported", "tick", "origin", "serial"]].tolist()
+    for number, (change, label, time, is_reported, tick, origin, serial) in enumerate(columns):
+        if change == UNLEARN:
+            found.pop((origin, serial), None)
+        elif change in (LEARN, RELEARN):
+            own = plan.features[number], plan.classes[label], time, bool(are_fair[number])
+            found[origin, serial] = tick, (origin, serial), Example(*own, is_reported)
+    return sorted(found.values(), key=itemgetter(0, 1))
+
+
+def examples_for(kept: Iterable[Kept], start: Start, in_labels: bool) -> Iterator[Example]:
+    """Gives those that a model has learned, with its own stamps."""
+    for tick, update, example in kept:
+        if not start.lacks(*update):
+            yield example._replace(stamp=tick + start.tick_shift) if in_labels else example
