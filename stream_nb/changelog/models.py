@@ -191,7 +191,7 @@ def chosen_for(
     chosen: dict[str, StoredModel] = {}
     refused: dict[str, ChangedMeaning] = {}
     for name in settings.model_names:
-        wanted = settings.of_model(name)
+        digest = fingerprint.digest(wanted := settings.of_model(name))
         file = settings.models[name].start if name in settings.models else None
         own = sorted(
             (listed for listed in listing if listed.name == name),
@@ -207,10 +207,16 @@ def chosen_for(
                 continue
             if listed is active or (name not in chosen and listed.start.file == str(file or "")):
                 chosen[name] = listed
+            elif name in chosen and listed.digest == digest != chosen[name].digest:
+                chosen[name] = listed
             elif name in chosen and _COPY in listed.key:
                 since = stored[chosen[name].key].own_settings()
                 if fingerprint.regains(earlier.own_settings(), since, wanted):
                     chosen[name] = listed
+        # The champion's settings have moved to this name, as when a promotion is tidied up.
+        is_heir = listing[0].digest == digest and listing[0].name not in settings.model_names
+        if is_heir and active and active.digest != digest and listing[0] not in chosen.values():
+            chosen[name] = listing[0]
     # A name whose settings have become those of another stored model takes that one over.
     for name in [name for name in settings.model_names if name not in chosen]:
         wanted, is_new = settings.of_model(name), name not in refused

@@ -24,7 +24,7 @@ def command(
 ) -> None:
     """Run the worker: learn from Kafka's labelled events, and predict the rest."""
     from stream_nb.cli.common.logs import start_logging
-    from stream_nb.cli.common.tuning import reuse_memory
+    from stream_nb.cli.common.tuning import tune_for_worker
     from stream_nb.modelfile import configured_model
     from stream_nb.worker.api import server as api
     from stream_nb.worker.monitoring.monitor import Monitor
@@ -34,7 +34,7 @@ def command(
     first_model = configured_model(config, assignments or (), model)
     settings = first_model.settings
     start_logging(settings.log)
-    reuse_memory()
+    tune_for_worker()
     monitor = Monitor(settings)
     worker = Worker(settings, monitor, first_model if model else None)
     del first_model
