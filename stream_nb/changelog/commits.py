@@ -79,9 +79,10 @@ def checkpoint_of(progress: Progress, windows: Mapping[str, Window], models: Mod
 
 
 def teach(models: Models, partition: int, commits: Sequence[Commit]) -> None:
-    start = 0
+    """Teaches many commits at once, except across a purge or an upgrade."""
+    start, are_old = 0, [commit.progress.needs_upgrade for commit in commits]
     for end, commit in enumerate(commits, 1):
-        if commit.purged or end == len(commits):
+        if commit.purged or are_old[end : end + 1] != [are_old[start]]:
             _update(models, partition, commits[start:end])
             start = end
         if commit.purged:

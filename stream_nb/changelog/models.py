@@ -205,11 +205,12 @@ def chosen_for(
             except ChangedMeaning as change:
                 refused |= {name: change} if listed is active else {}
                 continue
-            if listed is active or (name not in chosen and listed.start.file == str(file or "")):
+            if name not in chosen:
+                if listed is active or listed.start.file == str(file or ""):
+                    chosen[name] = listed
+            elif listed.digest == digest != chosen[name].digest:
                 chosen[name] = listed
-            elif name in chosen and listed.digest == digest != chosen[name].digest:
-                chosen[name] = listed
-            elif name in chosen and _COPY in listed.key:
+            elif _COPY in listed.key:
                 since = stored[chosen[name].key].own_settings()
                 if fingerprint.regains(earlier.own_settings(), since, wanted):
                     chosen[name] = listed

@@ -48,7 +48,8 @@ _HARMLESS_SHARE_OF_WINDOW = 0.1
 # Room is made at fixed points of the input, so that the same events go at any size of batch.
 _POINTS_IN_CAP, _MOST_BETWEEN_POINTS = 256, 8 * 2**20
 _RECORD_BYTES, _CLASS_BYTES = 300, 20  # about what is stored beside an event's features
-_CLEANING_PACE = 64  # bytes of a log that may be cleared, for each byte of input
+# Bytes of a log that may be cleared, and searched for expired records, for each byte of input.
+_CLEANING_PACE, _SEARCHING_PACE = 64, 8
 _OVERFULL = 1.1
 # A store is swept so often in a window, and after so much input.
 _SWEEPS, _SWEEP_BYTES = 1000, 2**21
@@ -263,7 +264,7 @@ class Engine:
                 reports.mark(plan, start, end, model)
             work.run_to(end, explain, runner)
             if end in refits:
-                stores = [state.store for state in self.partitions.values()]
+                stores = {number: state.store for number, state in self.partitions.items()}
                 kept = recalibration.latest_kept(stores, plan, end, marks.are_fair(plan))
                 in_labels, calibration = model.clock.in_labels, model.calibration
                 refit(
@@ -348,8 +349,17 @@ class Engine:
             if cleaning.expire(state.store, retention, state.elapsed, tick, plan.losses, spared):
                 state.swept_at = state.elapsed, bookmarks.input_bytes
         if makes_room:
-            work = _CLEANING_PACE * max(between, size)
-            cleaning.make_room(state.store, self.disk_allowance(state.number), work, plan.losses)
+            store, allowance = state.store, self.disk_allowance(state.number)
+            # Under labels.confirm_after, an overdue event must stay until it has been judged.
+            if (
+                store.size > cleaning.LIVE_SHARE * allowance
+                and not self.settings.labels.confirm_after
+            ):
+                work = state.searched_to, _SEARCHING_PACE * between, plan.losses
+                state.searched_to = cleaning.expire_moved(
+                    store, retention.window, state.elapsed, *work
+                )
+            cleaning.make_room(store, allowance, _CLEANING_PACE * max(between, size), plan.losses)
         for cause, count in (
             (misses.EVENTS_PUSHED_OUT, plan.losses.events_pushed_out),
             (misses.LABELS_PUSHED_OUT, plan.losses.labels_pushed_out),

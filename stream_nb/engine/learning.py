@@ -24,7 +24,7 @@ class Marks:
 
     def __init__(self, plan: Plan, sampling: Sampling) -> None:
         tasks, asking = plan.tasks, plan.tasks["input"][plan.serving]
-        self.fresh = len(asking)
+        self.fresh, self.are_audited = len(asking), sampling.audits
         self.are_served = sampling.are_served(plan.events)[asking]
         self.drawn = sampling.draw(plan.events.ids, asking)
 
@@ -97,7 +97,7 @@ class Pass:
         is_fair = marks.rows["calibrates"][rows] & ~marks.suspect[rows] & present[rows]
         is_fair &= (is_given | tasks["is_due"][judged]) & plan.calibrates
         has_class = steps["label"][judged] >= 0
-        if answers:
+        if answers and not marks.are_audited:  # an audit's random labels are fair
             steps["is_sparse"][judged] = tasks["is_sparse"][judged] & is_fair & has_class
         if len(confirmed := np.flatnonzero(tasks["label"][judged] < 0)):
             columns = stored_predictions.columns_of(

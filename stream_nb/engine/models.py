@@ -40,8 +40,17 @@ class Numbering(msgspec.Struct):
     def disturbances(self, updates: Array) -> tuple[Array, float]:
         """Returns what `disturbed` would be after each update, and the allowance after all."""
         counts = np.empty(len(updates), np.int64)
-        changes, labels = updates["change"].copy(), updates["label"].copy()
-        return counts, _disturb(changes, labels, float(self.allowance), self.disturbed, counts)
+        changes = updates["change"].copy()
+        if (changes == UNLEARN).any():
+            # An edit or a new date learns the same label again, under the same tick.
+            (order,) = np.nonzero(changes)
+            order = order[updates["tick"][order].argsort(kind="stable")]
+            now, then = updates.take(order[:-1]), updates.take(order[1:])
+            stays = (then["change"] == RELEARN) & (
+                now[["tick", "label"]] == then[["tick", "label"]]
+            )
+            changes[order[:-1][stays]] = NOTHING
+        return counts, _disturb(changes, float(self.allowance), self.disturbed, counts)
 
     def count(self, partition: int, updates: Array) -> None:
         counts, self.allowance = self.disturbances(updates)
@@ -56,19 +65,12 @@ class Numbering(msgspec.Struct):
 
 
 @kernel
-def _disturb(changes: Array, labels: Array, allowance: float, total: int, counts: Array) -> float:
+def _disturb(changes: Array, allowance: float, total: int, counts: Array) -> float:
     for number in range(len(changes)):
         if changes[number] == LEARN:
             allowance = min(allowance + _ALLOWANCE_BY_LABEL, _MOST_ALLOWANCE)
         elif changes[number] == UNLEARN:
-            # An edit learns the same label again, after predicting the event.
-            stays = False
-            for later in range(number + 1, min(number + 3, len(changes))):
-                if changes[later] != NOTHING:
-                    stays = changes[later] == RELEARN and labels[later] == labels[number]
-                    break
-            if not stays:
-                total, allowance = total + (allowance < 1), max(allowance - 1, 0.0)
+            total, allowance = total + (allowance < 1), max(allowance - 1, 0.0)
         counts[number] = total
     return allowance
 
@@ -152,7 +154,7 @@ class Models(dict[str, Model]):
         steps = np.zeros(len(updates), STEP)
         steps["change"], steps["label"] = updates["change"], places[updates["label"]]
         steps["weight"], steps["served"] = np.where(updates["reported"], REPORTED_WEIGHT, 1), -1
-        in_labels = model.clock.in_labels
+        steps["is_old"], in_labels = updates["is_old"], model.clock.in_labels
         steps["stamp"] = updates["tick"] + start.tick_shift if in_labels else updates["time"]
         steps["change"][(steps["label"] < 0) & (updates["label"] >= 0)] = NOTHING  # a dropped class
         (undone,) = np.nonzero(updates["change"] == UNLEARN)

@@ -66,6 +66,7 @@ class PartitionState:
         self.clock = np.frombuffer(saved.clock, CLOCK).copy()
         self.windows: dict[str, Window] = defaultdict(partial(Window, window_size))  # by model
         self.swept_at = -np.inf, 0  # the time elapsed and the input's bytes, at the latest sweep
+        self.searched_to = 0  # in the waiting log, for expired records that are out of order
 
     @property
     def time(self) -> float:

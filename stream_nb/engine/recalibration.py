@@ -4,7 +4,7 @@ A correction now and then leaves calibration alone, since the labels around it s
 After a burst, it is learned again before the next prediction.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from operator import itemgetter
 
 import numpy as np
@@ -16,7 +16,7 @@ from stream_nb.engine.models import Start
 from stream_nb.engine.partition import Bookmarks
 from stream_nb.engine.store.records import Table
 from stream_nb.engine.store.store import LABELLED_LOG, EventStore
-from stream_nb.model.layout import LEARN, RELEARN, UNLEARN
+from stream_nb.model.layout import LEARN, RELEARN, REWIND, UNLEARN
 from stream_nb.model.store.refitting import MOST_EXAMPLES, Example
 
 # A refit waits for so many tasks after the last, which keeps refits a small part of the work.
@@ -47,10 +47,11 @@ def may_refit(bookmarks: Bookmarks) -> bool:
     return bookmarks.tasks >= bookmarks.next_refit
 
 
-def kept_in(table: Table) -> Iterator[Kept]:
+def kept_in(table: Table, shift: float = 0) -> Iterator[Kept]:
     """Gives the events of a stored table that are in the counts."""
     (learned,) = np.nonzero(table.rows["learned"] >= 0)
     rows = table.rows.take(learned)
+    rows["time"] += shift
     are_fair = served.flags(table.served_of(rows), "calibrates") & ~rows["suspect"]
     columns = rows[["features", "learned", "time", "reported", "tick", "origin", "serial"]]
     for row, is_fair in zip(columns.tolist(), are_fair.tolist(), strict=True):
@@ -60,17 +61,23 @@ def kept_in(table: Table) -> Iterator[Kept]:
 
 
 def latest_kept(
-    stores: Collection[EventStore], plan: Plan, end: int, are_fair: Array
+    stores: Mapping[int, EventStore], plan: Plan, end: int, are_fair: Array
 ) -> list[Kept]:
     """Returns the latest events in the counts, as they stand before one of the plan's tasks."""
-    tasks = plan.tasks[:end]
+    # When the clock jumps back, earlier times go with it. The store has made all the batch's jumps.
+    jumps = np.zeros(len(plan.tasks) + 1)
+    jumps[:-1][plan.tasks["change"] == REWIND] = [jump for jump, _ in plan.jumps if jump < 0]
+    ahead = jumps[::-1].cumsum()[::-1]
+    tasks = plan.tasks[:end].copy()
+    tasks["time"] += ahead[:end] - ahead[end]
     wanted = 2 * MOST_EXAMPLES // len(stores) + int(np.count_nonzero(tasks["change"] == UNLEARN))
     found: dict[Update, Kept] = {}
-    for store in stores:
+    for partition, store in stores.items():
+        shift = -ahead[end] * (partition == plan.partition)
         log, enough = store.logs[LABELLED_LOG], len(found) + wanted
         for last in range(log.extent.end, log.extent.first, -_SCANNED):
             for segment in store.scan(log, last - _SCANNED, last):
-                found |= {kept[1]: kept for kept in kept_in(store.table_of(segment))}
+                found |= {kept[1]: kept for kept in kept_in(store.table_of(segment), shift)}
             if len(found) >= enough:
                 break
     columns = tasks[["change", "label", "time", "reported", "tick", "origin", "serial"]].tolist()

@@ -26,6 +26,7 @@ class Sampling:
         self.is_selective = settings.labels_are_selective or under_policy
         self._any_label = settings.labels.given == "any"
         self.confirms = settings.labels.confirm_after is not None
+        self.audits = settings.audit.is_set
         self.reaches_all = self.inclusion(None) > 0  # every prediction may get a fair label
 
     def are_served(self, events: EventColumns) -> Array:

@@ -40,6 +40,7 @@ STEP = np.dtype(
         ("first_value", "i8"),
         ("end_value", "i8"),
         ("is_sparse", "?"),  # its label is late, in a stream where most predictions get none
+        ("is_old", "?"),  # it counts in full even in a flood, and no joint's member counts alone
         # What the model made of it:
         ("is_faint", "?"),  # it is part of a flood
         ("is_suspect", "?"),  # its label came, it seems, only because the prediction was wrong

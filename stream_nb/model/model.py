@@ -122,10 +122,15 @@ class Model:
         runner: KernelRunner = operator.call,
     ) -> Scores:
         """With `weights`, each step counts as that many labels."""
+        known_fields = len(self.fields)
         steps, eras, routed = self._prepare(batch, weights)
         scores, given, cut_short = runner(lambda: self._sweep(batch, steps, eras, routed, explain))
         self.serials[batch.source] = self.serials.get(batch.source, 0) + given
         self._texts_cut_short += cut_short
+        if steps["is_old"].any() and self.converter.counts_members and self.fields.revisions.count:
+            # The revision in which members began to count comes after these steps too.
+            self.fields.revisions.marks[-1][batch.source] = self.serials[batch.source]
+            self.fields.rows["born"][known_fields:] -= 1
         self.classes.settle()
         return scores
 
@@ -169,7 +174,8 @@ class Model:
         eras = self.clock.advance(steps) if len(steps) else []
         if weights is not None:
             steps["weight"] *= weights
-        routed = self._router.values(self.converter.convert(batch.features), steps, batch.source)
+        converter = Converter(self.settings.features) if steps["is_old"].any() else self.converter
+        routed = self._router.values(converter.convert(batch.features), steps, batch.source)
         self.fit()
         return steps, eras, normalised(routed, self.fields.rows, self.edition)
 

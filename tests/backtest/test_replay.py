@@ -46,7 +46,7 @@ def test_the_json_keeps_its_keys(backtest, messages):
         "logs protocol events bad_lines bad_lines_by_reason learned holdout predictions scored "
         "accuracy log_loss calibration_error classes confusion unpredicted baselines "
         "label_coverage label_delay cost actions drifts error_split warnings "
-        "expected_precision estimates thresholds models"
+        "expected_precision estimates thresholds models dissenting_sources"
     )
     assert list(summary["classes"]["ham"]) == ["precision", "recall", "f1", "support"]
     assert list(summary["baselines"]) == ["majority", "last_label"]

@@ -219,8 +219,8 @@ def test_average_precision_agrees_with_scikit_learn(sharpness):
     served[:500, 2] = 0  # the third class appears late
     served /= served.sum(axis=1, keepdims=True)
     curves = Curves()
-    curves.add(served[:500, :2], truths[:500])
-    curves.add(served[500:], truths[500:])
+    curves.add(served[:500, :2], truths[:500], np.ones(500))
+    curves.add(served[500:], truths[500:], np.ones(4500))
     for column in range(3):
         exact = average_precision_score(truths == column, served[:, column])
         assert curves.curve(column).average_precision == pytest.approx(exact, abs=0.01)
@@ -233,7 +233,11 @@ def test_the_sums_do_not_grow_with_the_log():
         outcomes = outcomes_of(np.arange(count) % 3, 0)
         history.add(outcomes)
         learning.add(outcomes)
-        curves.add(np.random.default_rng(0).dirichlet([1, 1, 1], count), outcomes.rows["truth"])
+        curves.add(
+            np.random.default_rng(0).dirichlet([1, 1, 1], count),
+            outcomes.rows["truth"],
+            np.ones(count),
+        )
         sizes.append(len(pickle.dumps((history, learning, curves))))
     assert sizes[1] < sizes[0] + 100
 

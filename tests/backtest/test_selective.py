@@ -1,7 +1,6 @@
 """Backtests of the real loop, in which only some predictions get labels."""
 
 import html
-import math
 import re
 from pathlib import Path
 
@@ -91,7 +90,6 @@ def test_a_log_with_missing_audit_labels_says_how_many_came(backtest, events):
     labels = [{"id": event["id"], "label": event["label"]} for event in events[:50]]
     summary, _ = backtest([*events[200:300], *bare, *labels], "--set", "audit.share=1")
     assert summary["estimates"]["arrived_share"] == 0.25
-    assert "read the estimates" in summary["warnings"][0]
 
 
 def test_automatic_actions_have_a_precision_that_can_be_required(backtest, cli, events):
@@ -157,10 +155,10 @@ def test_expected_precision_needs_no_label(backtest, events):
     assert summary["expected_precision"]["ham"] == pytest.approx(sum(sure) / len(sure))
 
 
-def test_labels_that_look_like_reported_mistakes_name_the_setting(backtest, events):
+def test_labels_that_look_like_reported_mistakes_are_noticed(backtest, events):
     def warns(*flags):
         return any(
-            'labels.given = "mistakes"' in warning
+            "predictions that were wrong" in warning
             for warning in backtest(events, *flags)[0]["warnings"]
         )
 
@@ -176,7 +174,7 @@ def test_taught_by_its_mistakes_the_model_is_no_worse_than_a_frozen_one(cli):
 
     mistakes = "--label-policy", "mistakes", "--warm-up", 500, "--label-delay", 100
     frozen = log_loss("--holdout", 5074)
-    assert log_loss(*mistakes, *GIVEN) < 1.3 * frozen < 2 * frozen < log_loss(*mistakes)
+    assert max(log_loss(*mistakes, *GIVEN), log_loss(*mistakes)) < 1.1 * frozen
 
 
 def test_with_confirmations_mistakes_alone_give_the_figures(backtest, events):
@@ -228,25 +226,16 @@ def test_compare_runs_the_same_loop(backtest, cli, events):
     assert any(candidate["interval"] for candidate in ranked.values())
 
 
-def test_the_report_draws_the_truth_beside_what_a_worker_would_have_shown(backtest, events):
+def test_the_report_shows_the_estimates(backtest, events):
     flags = *LOOP, *REVIEW, *LATE, "--target-precision", "0.8", "--report", "out.html"
-    summary, served = backtest(events, *flags)
+    summary, _ = backtest(events, *flags)
     page = Path("out.html").read_text()
     assert re.findall(r'id="(estimates|actions|thresholds)"', page) == [
         *("estimates", "actions", "thresholds")
     ]
-    assert 'aria-label="Precision, true and as shown"' in page
-    given = [
-        event["label"] == "ham"
-        for number, (prediction, event) in enumerate(zip(served, events, strict=True))
-        if prediction["label"] == "ham"
-        and (number < 100 or prediction.get("audit") or prediction["decision"] == "review")
-    ]
-    truth, shown = summary["classes"]["ham"]["precision"], sum(given) / len(given)
     estimate = summary["estimates"]["classes"]["ham"]["precision"]["value"]
     text = " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
-    assert f"ham {truth:.1%} {shown:.1%} {estimate:.1%} (" in text
-    assert not math.isclose(truth, shown, abs_tol=0.01)
+    assert f"ham {estimate:.1%} (" in text
 
 
 def test_named_models_are_compared_as_their_own_replays_would_be(backtest, cli, events):

@@ -146,7 +146,10 @@ def test_prometheus_shows_what_the_group_did(tool, image_command, kafka_settings
             group.send(*(event for event, _ in events), b"not JSON")
             wait_for("predictions_total", 400)
             group.send(*({"id": name, "label": label} for name, label in labels.items()))
-            wait_for("scored_labels_total", 500)
+            # A label that the audit asked for stands for two predictions, and any other for none.
+            audited = {own["id"] for own in group.predictions() if own.get("audit")} & labels.keys()
+            wait_for("labels_total", 500)
+            wait_for("scored_labels_total", 200 + 2 * len(audited))
             at = scraped_moment(ask, workers)
             added = [now - then for now, then in zip(counted(at), before, strict=True)]
             window = f"{(at - began) * 1000:.0f}ms"
@@ -167,14 +170,15 @@ def test_prometheus_shows_what_the_group_did(tool, image_command, kafka_settings
         served = {
             answer["id"]: answer["label"]
             for answer in group.predictions()
-            if answer["id"] in labels
+            if answer["id"] in audited
         }
 
     assert [title for title, values in shown if not values] == []
     assert [title for title, values in shown if any(map(math.isnan, values.values()))] == []
+    truths = {name: labels[name] for name in audited}
     correct = Counter((label,) for name, label in served.items() if label == labels[name])
-    predicted, support = (Counter((name,) for name in each.values()) for each in (served, labels))
-    assert added == [correct, predicted, support]
+    predicted, support = (Counter((name,) for name in each.values()) for each in (served, truths))
+    assert added == [each + each for each in (correct, predicted, support)]
     for title, totals in (("Precision", predicted), ("Recall", support)):
         expected = {name: correct[name] / total for name, total in totals.items()}
         assert all(0.5 < value < 1 for value in expected.values()), expected

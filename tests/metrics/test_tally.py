@@ -30,7 +30,7 @@ def test_precision_recall_f1_and_support(served):
     assert list(tally.classes) == CLASSES
     assert np.transpose(ours) == pytest.approx(np.array(theirs))
     assert tally.accuracy == pytest.approx(metrics.accuracy_score(truths, labels))
-    confusion = [[tally.confusion[truth, label] for label in CLASSES] for truth in CLASSES]
+    confusion = [[tally.confusion.get((truth, label), 0) for label in CLASSES] for truth in CLASSES]
     assert confusion == metrics.confusion_matrix(truths, labels, labels=CLASSES).tolist()
 
 

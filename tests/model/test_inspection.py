@@ -130,7 +130,7 @@ def test_a_boolean_shows_the_value_that_it_has_never_had():
 
 
 def test_a_joints_parameters_stand_beside_the_naive_models():
-    stream = Stream(features={"all": {"type": "joint", "fields": "*"}})
+    stream = Stream(model={"calibrate": False}, features={"all": {"type": "joint", "fields": "*"}})
     for number in range(4):
         stream.learn({f"x{bit}": (number + bit) % 2 for bit in range(10)}, number % 2)
     (field,) = describe(stream.model, top=5)["fields"]

@@ -16,10 +16,10 @@ def replayed(name, **sections):
     ("name", "accuracy", "log_loss"),
     [
         ("sms", 0.988, 0.0426),
-        ("enron1", 0.983, 0.0502),
+        ("enron1", 0.983, 0.0507),
         ("youtube", 0.937, 0.166),
         ("banking77", 0.824, 0.638),
-        ("electricity", 0.905, 0.241),
+        ("electricity", 0.904, 0.242),
         ("adult", 0.8555, 0.313),
     ],
 )

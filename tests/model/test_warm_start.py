@@ -3,11 +3,12 @@
 import pytest
 
 from stream_nb.model.model import Model
+from stream_nb.model.store.refitting import Example
 from stream_nb.model.store.warm_start import WarmStart, warm_start
 from stream_nb.settings.loading import validate_settings
 from tests.model.counts import counts
 from tests.model.families import synthetic
-from tests.model.teaching import answers, new_model, reloaded, taught, teach, unlearn
+from tests.model.teaching import new_model, reloaded, taught, teach, unlearn
 
 EVENTS = synthetic(200, rare_words=1)
 REMEMBERED = 80
@@ -19,7 +20,7 @@ CHANGES = [
 
 
 def started(parent, updates, **sections):
-    examples = [update[:3] for update in updates]
+    examples = [Example(*update[:3]) for update in updates]
     return warm_start(parent, validate_settings(sections), iter([examples[:30], examples[30:]]))
 
 
@@ -41,7 +42,7 @@ def test_each_part_has_the_counts_that_it_should(features, half_life):
     recent = taught(EVENTS[-REMEMBERED:], **sections)
     assert of_fields(model, features) == pytest.approx(of_fields(recent, features))
     assert (model.serials, model.clock) == (parent.serials, parent.clock)
-    assert model.calibration.updates == parent.calibration.updates
+    assert model.calibration.updates == parent.calibration.updates + REMEMBERED + 1
 
     model = reloaded(model)
     for it in (model, parent):
@@ -56,7 +57,8 @@ def test_with_another_half_life_everything_is_relearned():
     model, start = started(parent, updates, model={"half_life": "1h"})
     assert (start.inherited, start.inherited_labels, start.relearned_labels) == ([], 0, REMEMBERED)
     recent = taught(EVENTS[-REMEMBERED:], model={"half_life": "1h"})
-    assert answers(model, EVENTS) == answers(recent, EVENTS)
+    assert counts(model) == counts(recent)
+    assert model.calibration.updates == REMEMBERED + 1
     assert model.serials == parent.serials
     unlearn(model, updates)
     assert counts(model) == {}

@@ -82,6 +82,7 @@ UPDATE = np.dtype(
         ("origin", "<i4"),
         ("serial", "<i8"),
         ("reported", "?"),  # it is a reported mistake, and weighs less
+        ("is_old", "?"),  # it was made before format version 3, and is counted as it was then
     ]
 )
 # One thing for every model to do.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine.store.records import EARLY, WAITING
+from stream_nb.engine.store.records import EARLY, UNKNOWN, WAITING
 from stream_nb.engine.store.retention import (
     EARLY_LABELS,
     KEPT,
@@ -59,13 +59,37 @@ def expire(
             kept, age = rows["level"] == KEPT, elapsed - rows["seen"]
             stays = segment.live & ~has_expired(kept, age, tick - rows["tick"], retention)
             gone = segment.until(_leading(~stays))
-            states = np.bincount(gone.rows["state"][gone.live], minlength=WAITING + 1)
-            losses.events += int(states[WAITING])
-            losses.labels += int(states[EARLY])
+            _count_expired(gone.rows["state"][gone.live], losses)
             store.trim(gone)
             if stays.any():
                 break
     return sum(log.extent.first for log in store.logs) - before < _MOST_EXPIRED
+
+
+def expire_moved(
+    store: EventStore, window: float, elapsed: float, start: int, size: int, losses: Losses
+) -> int:
+    """Forgets expired records among about so many bytes of the waiting log. Returns where it ended.
+
+    Clearing the log moves old records behind newer ones, where `expire` finds them late.
+    """
+    log = store.logs[WAITING_LOG]
+    for segment in store.scan(log, start if start < log.extent.end else 0):
+        segment = segment.until(int(segment.records.sizes.cumsum().searchsorted(size)) + 1)
+        expired = segment.live & (elapsed - segment.rows["seen"] > window)
+        if expired.any():
+            table = store.table_of(segment._replace(live=expired))
+            _count_expired(table.rows["state"], losses)
+            table.rows["state"], table.rows["written"] = UNKNOWN, 1
+            store.write(table)
+        if (size := size - int(segment.records.sizes.sum())) <= 0:
+            return int(segment.numbers[-1]) + 1
+    return 0
+
+
+def _count_expired(states: Array, losses: Losses) -> None:
+    losses.events += int(np.count_nonzero(states == WAITING))
+    losses.labels += int(np.count_nonzero(states == EARLY))
 
 
 def make_room(store: EventStore, max_bytes: int, work_bytes: int, losses: Losses) -> None:
@@ -90,7 +114,7 @@ def make_room(store: EventStore, max_bytes: int, work_bytes: int, losses: Losses
         # To write records again also gathers them into large messages, which ends the overhead.
         spare = waiting.extent.size - (store.size - int(store.sizes[KEPT]))
         if spare < excess and labelled.extent.size:
-            work_bytes -= _drop_oldest_labelled(store, min(excess - spare, work_bytes), losses)
+            work_bytes -= _drop_oldest_labelled(store, min(excess, work_bytes), losses)
         elif waiting.extent.size:
             for segment in store.scan(waiting, end=waiting.extent.end):
                 store.trim(segment, keep_live=True)

@@ -19,7 +19,8 @@ GUARD = np.dtype(
         ("damps", "<f8"),  # 1 while reported mistakes weigh less in the counts
     ]
 )
-SURE_OF_MISTAKES = 12.0
+# Calibration stops at the first suspicion. The figures wait, since to drop errors would bias them.
+WARY_OF_MISTAKES, SURE_OF_MISTAKES = 5.0, 12.0
 
 _SORTED_RUN = 20.0  # as minus the log of its chance
 _FADING = 0.8
@@ -29,7 +30,7 @@ _MOST_PATIENCE, _PATIENCE_SHARE = 120, 1 / 8  # in labels, and of the labels so 
 _HABIT_KEPT, _HABITUAL = 0.9997, 2.5
 _UNLIKELY, _MOSTLY = 0.1, 0.7
 
-_SUSPECT, _MOST_SUSPICION = 5.0, 24.0
+_MOST_SUSPICION = 24.0
 _BY_MISTAKE, _BY_RIGHT_ANSWER = 3.0, 6.0  # the most that one label moves the suspicion
 
 
@@ -74,7 +75,7 @@ def in_accident(guard: Row, probability: float, classes: int, updates: int) -> b
 
 
 @part
-def is_reported_mistake(guard: Row, served: Array, predicted: int, label: int) -> bool:
+def watch_for_mistakes(guard: Row, served: Array, predicted: int, label: int) -> None:
     """Takes a label of a stream in which most predictions get none.
 
     When far more of those in a row are wrong than was to be expected, only mistakes get labels.
@@ -84,4 +85,3 @@ def is_reported_mistake(guard: Row, served: Array, predicted: int, label: int) -
     elif predicted >= 0 and not math.isnan(served[label]):  # a new class is wrong anyway
         surprise = -math.log(max(1 - served[predicted], math.exp(-_BY_MISTAKE)))
         guard.suspicion = min(guard.suspicion + surprise, _MOST_SUSPICION)
-    return bool(guard.suspicion > _SUSPECT)

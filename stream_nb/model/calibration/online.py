@@ -117,7 +117,7 @@ class Calibration:
 
     def rebase(self, class_keys: Array) -> None:
         """Call it when a saved model begins on a stream, without its kept events."""
-        self.guard[:] = self.previewed = self.settled = 0
+        self.guard[["suspicion", "damps"]] = self.previewed = self.settled = 0
         self.base = self.export(class_keys)
 
     def start_over(self, other: "Calibration", class_keys: Array) -> None:
@@ -165,9 +165,8 @@ def _sweep(
         verdicts.likeliest[number] = -1
         if step.is_sparse:
             answer, shares = _most_probable(served, step.served, by_name), served.probabilities
-            step.is_suspect = guards.is_reported_mistake(
-                guard, shares[step.served], answer, step.label
-            )
+            guards.watch_for_mistakes(guard, shares[step.served], answer, step.label)
+            step.is_suspect = guard.suspicion >= guards.SURE_OF_MISTAKES
         if not step.scored:
             continue
         row, is_late = read_row(rows, number), step.served >= 0 and not step.serves
@@ -189,7 +188,8 @@ def _sweep(
         label = step.label if step.label >= 0 else _most_probable(served, step.served, by_name)
         if label >= 0 and pool[row.log_priors + label] > -math.inf:
             probability, so_far = used[row.probabilities + label], parameters.updates + updates
-            is_odd = guards.in_accident(guard, probability, step.live, so_far) or step.is_suspect
+            is_odd = guards.in_accident(guard, probability, step.live, so_far)
+            is_odd |= step.is_sparse and guard.suspicion > guards.WARY_OF_MISTAKES
             if not is_odd:
                 surprise = -pool[row.log_priors + label]
                 is_odd = guards.in_sorted_run(parameters.biases, label, surprise)

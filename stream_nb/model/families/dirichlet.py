@@ -149,7 +149,7 @@ def _sweep(store: Store, work: Work, first: int, end: int, terms: Array, scratch
             tokens += count
             if traits.family == family:
                 update, size, share = update_of(step, value), 0, 1.0
-                if traits.text:
+                if traits.text and not step.is_old:
                     share = floods.share_of(store, work, value, update, scratch)
                 update = Update(value.field, step.label, step.weight * share, *update[3:])
                 for place in range(value.first_token, value.end_token):

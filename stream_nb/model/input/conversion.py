@@ -34,6 +34,7 @@ class Converter:
             for name, options in self._declared.items()
         }
         rest = named.pop(REST, _AS_GIVEN)
+        self.counts_members = counts_members and bool(members)
         uncounted = () if counts_members else members
         self._rest = _UNCOUNTED if REST in uncounted else rest
         self._named = dict.fromkeys(uncounted, _UNCOUNTED) | named

@@ -54,7 +54,7 @@ def _commit(commit: Any, partition: int) -> Any:
     progress, _, classes, updates, features, calibrations = whole
     updates = np.frombuffer(updates, _UPDATE).copy()
     updates["f4"][updates["f4"] < 0] = partition
-    packed = _widened(updates.tobytes(), _UPDATE.itemsize, b"\0")  # none is a reported mistake
+    packed = _widened(updates.tobytes(), _UPDATE.itemsize, b"\0\1")  # not reported, and old
     return [_progress(progress, partition), {}, classes, packed, features, calibrations]
 
 

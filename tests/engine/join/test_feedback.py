@@ -106,11 +106,11 @@ def test_a_correction_turns_a_miss_into_a_hit_and_a_withdrawal_leaves_the_figure
     stream = after(event, label("other", "rule"), label(right, "person"), batch=batch, **RANKED)
     direct = after(event | {"label": right})
     assert stream.served[0]["label"] == right
-    assert +stream.tally.confusion == direct.tally.confusion
+    assert stream.tally.confusion == direct.tally.confusion
     window = stream.engine.partitions[0].windows["default"]
     assert len(window.outcomes()) == direct.tally.count
     stream.send(label(None, "person"), label(None, "rule"), batch=batch)
-    assert +stream.tally.confusion == after().tally.confusion
+    assert stream.tally.confusion == after().tally.confusion
     assert len(window.outcomes()) == direct.tally.count - 1
 
 

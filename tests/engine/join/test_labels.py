@@ -135,7 +135,9 @@ def test_a_late_label_is_judged_as_its_event_was_served(batch):
 def test_a_class_that_was_unknown_when_served_is_a_miss_without_a_log_loss():
     stream = after(EVENT, label("billing"), batch=1)
     assert stream.tally.classes["billing"].recall == 0
-    assert len(stream.results[-1].outcomes.log_losses) == 0
+    assert stream.results[-1].outcomes.log_losses.tolist() == [
+        pytest.approx(float("nan"), nan_ok=True)
+    ]
 
 
 def test_delay_is_measured_between_the_two_times():

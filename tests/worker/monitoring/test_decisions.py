@@ -63,12 +63,13 @@ def test_the_audit_loop_on_kafka_survives_a_kill(kafka_settings, tmp_path):
         worker.wait_metric("learned_events", 60 + len(given))
         worker.wait_metric("audit_labels_total", len(asked), state="arrived")
         sample = audited(worker, figure="accuracy")
-        plain = worker.metric("correct_predictions_total") / worker.metric("scored_labels_total")
+        counted = worker.metric("correct_predictions_total") / worker.metric("scored_labels_total")
 
     misses = sum(weights[it["id"]] for it in wrong)
     assert sample[:3] == (len(asked), sum(weights.values()) - misses, misses)
     estimate = sample.estimate(0.25)
-    assert plain < estimate.low < 1 - len(wrong) / 1200 < estimate.high
+    assert counted == pytest.approx(estimate.value)
+    assert estimate.low < 1 - len(wrong) / 1200 < estimate.high
 
 
 def test_actions_have_a_measured_and_an_expected_precision_that_sum_across_a_group():
@@ -106,7 +107,7 @@ def test_actions_have_a_measured_and_an_expected_precision_that_sum_across_a_gro
 
 
 @pytest.mark.parametrize(("given", "warnings"), [("any", 1), ("mistakes", 0)])
-def test_the_log_names_the_setting_when_labels_look_like_reported_mistakes(caplog, given, warnings):
+def test_the_log_says_when_labels_look_like_reported_mistakes(caplog, given, warnings):
     events = list(labelled(600))
     truths = {it["id"]: it["label"] for it in events}
     with MemoryGroup({"events": 1}, labels={"given": given}) as group:
@@ -115,7 +116,7 @@ def test_the_log_names_the_setting_when_labels_look_like_reported_mistakes(caplo
         wrong = [it["id"] for it in group.predictions() if it["label"] != truths[it["id"]]]
         group.send(*({"id": it, "label": truths[it]} for it in wrong))
         eventually(lambda: group.metric("labels_total", result="joined") == len(wrong))
-    told = [it for it in caplog.records if 'labels.given = "mistakes"' in it.getMessage()]
+    told = [it for it in caplog.records if "predictions that were wrong" in it.getMessage()]
     assert [it.levelno for it in told] == [logging.WARNING] * warnings
 
 
