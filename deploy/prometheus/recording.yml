@@ -11,21 +11,21 @@ groups:
             increase(stream_nb_correct_predictions_total[1h])
             or increase(stream_nb_revisions_total{change="added", figure="correct"}[1h])
             or -increase(stream_nb_revisions_total{change="removed", figure="correct"}[1h])
-          ) unless on (job) stream_nb_figures_withheld{reason="only_mistakes"} == 1
+          ) unless on (job) stream_nb_figures_withheld{reason!="no_sample"} == 1
       - record: job_class:stream_nb_scored_predictions:increase1h
         expr: |
           sum by (job, class) (
             increase(stream_nb_scored_predictions_total[1h])
             or increase(stream_nb_revisions_total{change="added", figure="predicted"}[1h])
             or -increase(stream_nb_revisions_total{change="removed", figure="predicted"}[1h])
-          ) unless on (job) stream_nb_figures_withheld{reason="only_mistakes"} == 1
+          ) unless on (job) stream_nb_figures_withheld{reason!="no_sample"} == 1
       - record: job_class:stream_nb_scored_labels:increase1h
         expr: |
           sum by (job, class) (
             increase(stream_nb_scored_labels_total[1h])
             or increase(stream_nb_revisions_total{change="added", figure="support"}[1h])
             or -increase(stream_nb_revisions_total{change="removed", figure="support"}[1h])
-          ) unless on (job) stream_nb_figures_withheld{reason="only_mistakes"} == 1
+          ) unless on (job) stream_nb_figures_withheld{reason!="no_sample"} == 1
       - record: job_class:stream_nb_precision:ratio_increase1h
         expr: |
           clamp(

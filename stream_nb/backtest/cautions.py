@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_nb.backtest.display import plural
 from stream_nb.backtest.protocol.options import Protocol
-from stream_nb.engine import reports
+from stream_nb.engine import reports, reviews
 from stream_nb.engine.engine import Result
 from stream_nb.engine.join import clock
 from stream_nb.engine.join.misses import EVENTS_PUSHED_OUT, advice
@@ -26,7 +26,7 @@ class Cautions:
     def __init__(self, settings: Settings, protocol: Protocol) -> None:
         self._settings = settings
         self._window = seconds(settings.labels.window) if protocol.delay else None
-        self._saw_only_mistakes = False
+        self._saw_only_mistakes, self._reviews = False, reviews.ReviewWatch()
         self._first_time: float | None = None
         self._last_time: float | None = None
         self._support = np.zeros(0, np.int64)
@@ -52,6 +52,7 @@ class Cautions:
             self._support = resized(self._support, width) + np.bincount(truths, minlength=width)
         self._scored |= bool(len(truths) or len(result.answer.revisions.after.standing))
         self._saw_only_mistakes |= result.answer.model.calibration.sees_only_mistakes
+        self._reviews.add(result)
         self._label_refused |= any(bad.reason == "bad_label" for bad in result.plan.rejections)
         for cause, detail in result.plan.misses:
             self._misses.setdefault(cause, detail)
@@ -148,6 +149,8 @@ class Cautions:
         labels = self._settings.labels
         if self._saw_only_mistakes:
             yield reports.NOTICED
+        if self._reviews.sees_only_reviews:
+            yield reviews.NOTICED
         if labels.confirm_after and self._last_time is None:
             yield (
                 "labels.confirm_after is a duration, but the events have no time, so no "

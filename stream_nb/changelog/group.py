@@ -21,6 +21,7 @@ from stream_nb.changelog.model_topic import Manifest, ModelTopic, Snapshot
 from stream_nb.changelog.progress import Position, Progress
 from stream_nb.changelog.repartition import Forwards, Inbox
 from stream_nb.changelog.stores import StoreChangelog
+from stream_nb.changelog.succession import chosen_for
 from stream_nb.engine.engine import Engine, Result
 from stream_nb.errors import StateError, Unavailable, quoted
 from stream_nb.kafka.interface import Offsets, Outgoing, Partition
@@ -117,7 +118,7 @@ class GroupState:
     def check_settings(self, settings: Settings) -> None:
         """Refuses settings under which the models, as they are now, could not be restored."""
         if models.signature(settings) not in self.model_signatures:
-            models.chosen_for(models.listing_of(self.engine), models.exports(self.engine), settings)
+            chosen_for(models.listing_of(self.engine), models.exports(self.engine), settings)
 
     def pending_commands(self) -> dict[int, Command]:
         done = min((progress.command for progress in self.used.values()), default=0)

@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine import recalibration, reports, served, sizing
+from stream_nb.engine import reports, served, sizing
 from stream_nb.engine.evaluation import Evaluation, Evaluator
 from stream_nb.engine.join import misses
 from stream_nb.engine.join.clock import Limits
@@ -24,6 +24,7 @@ from stream_nb.engine.learning import Marks, Pass, Scored
 from stream_nb.engine.models import Models, Numbering
 from stream_nb.engine.partition import PartitionState
 from stream_nb.engine.predictions import Predictions
+from stream_nb.engine.recalibration import Refits
 from stream_nb.engine.sampling import Sampling
 from stream_nb.engine.spans import Spans, chained
 from stream_nb.engine.store import cleaning
@@ -37,7 +38,6 @@ from stream_nb.metrics.outcomes import Outcomes, Revisions
 from stream_nb.model.forgetting import Clock
 from stream_nb.model.model import KernelRunner, Model
 from stream_nb.model.steps import Served
-from stream_nb.model.store.refitting import refit
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.settings.named_models import DEFAULT
@@ -193,7 +193,9 @@ class Engine:
         explain = explain or self.settings.predictions.explain or plan.events.explains
         sampling = Sampling(self.settings, self.models.under_policy)
         marks, runs = Marks(plan, sampling), {}
-        refits = self._refits(plan)
+        refits = Refits(self.models, self.partitions, plan)
+        if self._can_refit:
+            refits.schedule(self.model.calibration.settled)
         for key in self.running_order:
             model, name, answers = self.models[key], self.models.names[key], key == self.champion
             scored = self._pass(key, plan, marks, refits, explain and answers, runner)
@@ -211,7 +213,7 @@ class Engine:
         if plan.purged:
             self.models.purge(*plan.purged)
         self.models.numbering.count(plan.partition, plan.tasks)
-        return Result(plan, marks, runs, np.zeros(marks.fresh, bool), bool(refits))
+        return Result(plan, marks, runs, np.zeros(marks.fresh, bool), bool(refits.points))
 
     def refit_ahead(self) -> Plan | None:
         """Returns a plan that lets calibration recover now, if the next prediction would.
@@ -220,7 +222,7 @@ class Engine:
         """
         is_due = self.models.numbering.disturbed > self.model.calibration.previewed
         for number, state in self.partitions.items() if is_due and self._can_refit else ():
-            if recalibration.may_refit(state.bookmarks):
+            if state.bookmarks.tasks >= state.bookmarks.next_refit:
                 return replace(Plan.empty(number), refits=True)
         return None
 
@@ -229,27 +231,12 @@ class Engine:
         # Confirmations are not kept. They come with the traffic, so they mend calibration anyway.
         return self.model.calibration.enabled and self.settings.labels.confirm_after is None
 
-    def _refits(self, plan: Plan) -> dict[int, int]:
-        """Returns the tasks before which to refit, each with the disturbances up to there."""
-        numbering = self.models.numbering
-        if plan.refits:
-            return {len(plan.tasks): numbering.disturbed}
-        if not (len(plan.table) and self._can_refit):
-            return {}
-        counts, bookmarks = (
-            numbering.disturbances(plan.tasks)[0],
-            self.partition(plan.partition).bookmarks,
-        )
-        settled = self.model.calibration.settled
-        points = recalibration.refit_points(bookmarks, plan.tasks["serves"], counts, settled)
-        return {point: int(counts[point]) for point in points}
-
     def _pass(
         self,
         key: str,
         plan: Plan,
         marks: Marks,
-        refits: dict[int, int],
+        refits: Refits,
         explain: bool,
         runner: KernelRunner,
     ) -> Scored:
@@ -257,21 +244,14 @@ class Engine:
         work, checks = Pass(self.models, key, plan, marks, answers), list[int]()
         if answers and plan.tasks["is_sparse"].any():
             checks = reports.checkpoints(self.partition(plan.partition).bookmarks, plan.tasks)
-        for start, end in pairwise([0, *sorted({*refits, *checks, len(plan.tasks)})]):
+        for start, end in pairwise([0, *sorted({*refits.points, *checks, len(plan.tasks)})]):
             if start in checks:
                 reports.decide(model, self.settings)
             if answers:
                 reports.mark(plan, start, end, model)
             work.run_to(end, explain, runner)
-            if end in refits:
-                stores = {number: state.store for number, state in self.partitions.items()}
-                kept = recalibration.latest_kept(stores, plan, end, marks.are_fair(plan))
-                in_labels, calibration = model.clock.in_labels, model.calibration
-                refit(
-                    model, [*recalibration.examples_for(kept, self.models.starts[key], in_labels)]
-                )
-                calibration.previewed = refits[end]
-                calibration.settled = calibration.settled if plan.refits else refits[end]
+            if end in refits.points:
+                refits.carry_out(key, end, marks.are_fair(plan))
         reports.note_suspects(plan, work.scored.steps)
         return work.scored
 

@@ -12,12 +12,12 @@ import numpy as np
 from stream_nb.compiled import Array
 from stream_nb.engine import served
 from stream_nb.engine.join.plan import Plan
-from stream_nb.engine.models import Start
-from stream_nb.engine.partition import Bookmarks
+from stream_nb.engine.models import Models, Start
+from stream_nb.engine.partition import PartitionState
 from stream_nb.engine.store.records import Table
 from stream_nb.engine.store.store import LABELLED_LOG, EventStore
 from stream_nb.model.layout import LEARN, RELEARN, REWIND, UNLEARN
-from stream_nb.model.store.refitting import MOST_EXAMPLES, Example
+from stream_nb.model.store.refitting import MOST_EXAMPLES, Example, refit
 
 # A refit waits for so many tasks after the last, which keeps refits a small part of the work.
 # Up to `_AT_ONCE` are spared the wait.
@@ -28,23 +28,43 @@ Update = tuple[int, int]  # its origin and its serial
 Kept = tuple[float, Update, Example]  # with its tick. Its stamp is its time
 
 
-def refit_points(bookmarks: Bookmarks, serves: Array, disturbed: Array, settled: int) -> list[int]:
-    """Returns the tasks before which to refit. `disturbed` is `Numbering`'s count after each."""
-    points, first = [], bookmarks.tasks
-    bookmarks.tasks += len(serves)
-    while len(serves) and disturbed[-1] > settled:
-        start = max(int(disturbed.searchsorted(settled, "right")), bookmarks.next_refit - first)
-        if not len(due := np.flatnonzero(serves[start:])):
-            break
-        points.append(point := start + int(due[0]))
-        earliest = first + point - _AT_ONCE * _TASKS_BETWEEN
-        bookmarks.next_refit = max(bookmarks.next_refit, earliest) + _TASKS_BETWEEN
-        settled = int(disturbed[point])
-    return points
+class Refits:
+    """The refits that one plan calls for."""
 
+    def __init__(
+        self, models: Models, partitions: Mapping[int, PartitionState], plan: Plan
+    ) -> None:
+        self._models, self._partitions, self._plan = models, partitions, plan
+        self.points: dict[int, int] = {}  # by the task that each precedes: the disturbances so far
 
-def may_refit(bookmarks: Bookmarks) -> bool:
-    return bookmarks.tasks >= bookmarks.next_refit
+    def schedule(self, settled: int) -> None:
+        """Calibration has recovered from so many disturbances already."""
+        plan, numbering = self._plan, self._models.numbering
+        if plan.refits:
+            self.points[len(plan.tasks)] = numbering.disturbed
+        if not len(plan.table) or not len(plan.tasks):  # it only predicts, and remembers nothing
+            return
+        bookmarks = self._partitions[plan.partition].bookmarks
+        (disturbed, _), first = numbering.disturbances(plan.tasks), bookmarks.tasks
+        bookmarks.tasks += len(plan.tasks)
+        while disturbed[-1] > settled:
+            start = max(int(disturbed.searchsorted(settled, "right")), bookmarks.next_refit - first)
+            if not len(due := np.flatnonzero(plan.tasks["serves"][start:])):
+                return
+            point = start + int(due[0])
+            self.points[point] = settled = int(disturbed[point])
+            earliest = first + point - _AT_ONCE * _TASKS_BETWEEN
+            bookmarks.next_refit = max(bookmarks.next_refit, earliest) + _TASKS_BETWEEN
+
+    def carry_out(self, key: str, point: int, are_fair: Array) -> None:
+        """The model must have had the tasks before the point. `are_fair` is by task."""
+        model, start = self._models[key], self._models.starts[key]
+        stores = {number: state.store for number, state in self._partitions.items()}
+        kept = _latest_kept(stores, self._plan, point, are_fair)
+        refit(model, list(examples_for(kept, start, model.clock.in_labels)))
+        model.calibration.previewed = self.points[point]
+        if not self._plan.refits:
+            model.calibration.settled = self.points[point]
 
 
 def kept_in(table: Table, shift: float = 0) -> Iterator[Kept]:
@@ -60,7 +80,7 @@ def kept_in(table: Table, shift: float = 0) -> Iterator[Kept]:
         yield tick, (origin, serial), example
 
 
-def latest_kept(
+def _latest_kept(
     stores: Mapping[int, EventStore], plan: Plan, end: int, are_fair: Array
 ) -> list[Kept]:
     """Returns the latest events in the counts, as they stand before one of the plan's tasks."""

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 
-from stream_nb.changelog import models
+from stream_nb.changelog import models, succession
 from stream_nb.changelog.snapshots import LEADER, Snapshots
 from stream_nb.engine.store.store import LABELLED_LOG, LOGS
 from stream_nb.kafka.interface import Offsets
@@ -43,7 +43,7 @@ class Restore:
         if first_model:
             log.info("the group has a state already, so the model file is not used")
         anchor = self._restore_partitions()
-        models.tidy(state.engine, state.announced)
+        succession.tidy(state.engine, state.announced)
         self._settle(anchor, committed)
         if self._tools.replica and not state.mirror:
             self._tools.replica.copy(state.engine)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from stream_nb.changelog import models
+from stream_nb.changelog import succession
 from stream_nb.changelog.chunks import Gap
 from stream_nb.changelog.snapshots import Snapshots
 from stream_nb.errors import Unavailable
@@ -165,13 +165,13 @@ class Serving:
     def _chores(self, *, idle: bool) -> None:
         self._trimmer.trim()
         state, places, monitor = self._state, self._assignment.partitions, self._tools.monitor
-        models.tidy(state.engine, state.announced)
+        succession.tidy(state.engine, state.announced)
         checkpoints = self._snapshots.needing_checkpoints()
         with self._committer.transaction() as transaction:
             transaction.make_room()
-            transaction.refit_ahead()
             self._publish_backlog(transaction)
             if idle:
+                transaction.refit_ahead()
                 # Past transaction markers, whose deletion would look like a gap.
                 offsets, positions = state.offsets(places), self._member.positions()
                 transaction.advance(

@@ -93,7 +93,7 @@ class Windows(NamedTuple):
     partitions: list[dict[str, Window]]  # each by model
     champion: str
     clock: float
-    are_fair: bool = True  # not while only mistakes get labels
+    are_fair: bool = True  # not while only mistakes or reviews get labels
 
     @classmethod
     def of(cls, engine: Engine) -> "Windows":
@@ -106,7 +106,6 @@ class Windows(NamedTuple):
             ],
             names[engine.champion],
             max((partition.time for partition in engine.partitions.values()), default=-np.inf),
-            not engine.model.calibration.sees_only_mistakes,
         )
 
     def served(self, now: float) -> Outcomes:

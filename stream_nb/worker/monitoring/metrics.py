@@ -114,9 +114,8 @@ class WorkerCollector(Collector):
         decided = actions | monitor.counters["decisions"]
         yield counter("decisions", "Decisions emitted.", decided, "action")
         sampling = Sampling(monitor.settings)
-        reasons = {
-            "only_mistakes": not monitor.windows.are_fair,
-            "no_sample": sampling.is_selective and not sampling.reaches_all,
+        reasons = monitor.withheld | {
+            "no_sample": sampling.is_selective and not sampling.reaches_all
         }
         text = "1 while, for this reason, the labels of served predictions give no figures."
         yield gauge("figures_withheld", text, reasons, "reason")

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_nb.compiled import Array
-from stream_nb.engine import dissent, reports
+from stream_nb.engine import dissent, reports, reviews
 from stream_nb.engine.engine import Engine, Result
 from stream_nb.engine.join import clock
 from stream_nb.engine.join.misses import advice
@@ -72,6 +72,8 @@ class Monitor:
         self.comparison = Comparison()
         self.fields = FieldWatch()
         self.decisions = DecisionWatch(settings)
+        self._reviews = reviews.ReviewWatch()
+        self.withheld = {"only_mistakes": False, "only_reviews": False}  # figures, by reason
         self.verdicts_by_source: Counter[tuple[str, str]] = Counter()
         self.windows = Windows(settings.metrics.window, [], "", -np.inf)
         self.labels_by_source: Counter[tuple[str, str]] = Counter()  # and result
@@ -120,7 +122,7 @@ class Monitor:
         self.observe(engine)
         with self.lock:
             self.gauges["restore_duration_seconds"] = duration
-        self.windows = Windows.of(engine)
+        self._show_windows(engine)
         self.fresh_at, self.ready = time.monotonic(), True
 
     def observe(self, engine: Engine) -> None:
@@ -144,14 +146,14 @@ class Monitor:
             self.gauges["waiting_labels"] = sum(store.early_labels for store in stores)
         if classes.labels.sum() >= _LABELS_TO_KNOW_CLASSES and (warning := classes.unused_merges):
             self.warn_once([warning])
-        if engine.model.calibration.sees_only_mistakes:
-            self.warn_once([reports.NOTICED])
 
     def committed(self, transaction: Transaction, engine: Engine, duration: float) -> None:
         hits, before = engine.model.cap_hits(), self._cap_hits
         self._cap_hits = hits
         self.observe(engine)
-        self.windows = Windows.of(engine)
+        for result, _ in transaction.results:
+            self._reviews.add(result)
+        self._show_windows(engine)
         with self.lock:
             self.commits += 1
             self.counters["cap_hits"].update(hits - before)
@@ -164,6 +166,15 @@ class Monitor:
                 self.comparison.add(result)
                 for _, scores in result.answer.scored.parts:
                     self.fields.add(scores.work)
+
+    def _show_windows(self, engine: Engine) -> None:
+        mistakes, reviewed = (
+            engine.model.calibration.sees_only_mistakes,
+            self._reviews.sees_only_reviews,
+        )
+        self.warn_once([reports.NOTICED] * mistakes + [reviews.NOTICED] * reviewed)
+        self.withheld = {"only_mistakes": mistakes, "only_reviews": reviewed}
+        self.windows = Windows.of(engine)._replace(are_fair=not (mistakes or reviewed))
 
     def tick(self, lag: int) -> None:
         with self.lock:
@@ -228,7 +239,7 @@ class Monitor:
         self.tally.add(result.outcomes)
         losses, weights = result.outcomes.log_losses, result.outcomes.rows["weight"]
         self.histograms["log_loss"].add(losses[~np.isnan(losses)], weights[~np.isnan(losses)])
-        for drift in self._drift.watch(result.outcomes):
+        for drift in self._drift.watch(result.outcomes) if self.windows.are_fair else ():
             self.counters["drifts"][""] += 1
             before, after = 100 * drift.error_before, 100 * drift.error_after
             log.warning("drift: the served error rate rose from %.1f%% to %.1f%%", before, after)

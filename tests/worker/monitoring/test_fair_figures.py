@@ -42,6 +42,20 @@ def test_under_a_review_queue(share):
             assert worker.metric("scored_labels_total") == 1000
 
 
+def test_labels_for_reviews_alone_give_no_figure(caplog):
+    events = numbered("adult", 3000)
+    with MemoryGroup({"events": 1}, decision=QUEUE) as group:
+        group.send(*events[:1000])
+        worker = group.start()
+        serve(group, events[1000:], lambda own, _: own["decision"] == "review")
+        assert worker.metric("figures_withheld", reason="only_reviews") == 1
+        assert worker.metric("rolling_accuracy_ratio") is None
+        assert "labels come only for predictions that went to review" in caplog.text
+        group.send(*({"id": event["id"], "label": event["label"]} for event in events[1000:]))
+        group.settle()
+        assert worker.metric("rolling_accuracy_ratio") > 0.8
+
+
 def test_labels_for_mistakes_alone_give_no_figure_and_no_verdict(caplog):
     events = numbered("adult", 5000)
     with MemoryGroup({"events": 1}, **WEAK) as group:
