@@ -1,12 +1,13 @@
 """Watches a backtest for what makes its figures misleading, and says so in words."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from stream_nb.backtest.display import plural
 from stream_nb.backtest.protocol.options import Protocol
-from stream_nb.engine import reports, reviews
+from stream_nb.engine import dissent, reports, reviews
 from stream_nb.engine.engine import Result
 from stream_nb.engine.join import clock
 from stream_nb.engine.join.misses import EVENTS_PUSHED_OUT, advice
@@ -35,6 +36,7 @@ class Cautions:
         self._refuted: clock.Refuted | None = None
         self._jump_back: list[tuple[float, float]] = []
         self._label_refused = self._scored = False
+        self.verdicts: Counter[tuple[str, str]] = Counter()  # by source
         self._misses: dict[str, str] = {}  # by cause, the first detail
 
     def read(self, events: EventColumns) -> None:
@@ -51,8 +53,9 @@ class Cautions:
             self._latest_label = int(truths[-1])
             self._support = resized(self._support, width) + np.bincount(truths, minlength=width)
         self._scored |= bool(len(truths) or len(result.answer.revisions.after.standing))
-        self._saw_only_mistakes |= result.answer.model.calibration.sees_only_mistakes
+        self._saw_only_mistakes |= bool(result.answer.scored.steps["is_suspect"].any())
         self._reviews.add(result)
+        self.verdicts += dissent.verdicts(result)
         self._label_refused |= any(bad.reason == "bad_label" for bad in result.plan.rejections)
         for cause, detail in result.plan.misses:
             self._misses.setdefault(cause, detail)
@@ -147,6 +150,8 @@ class Cautions:
 
     def _of_selection(self) -> Iterator[str]:
         labels = self._settings.labels
+        for source, own in dissent.dissenting(self.verdicts).items():
+            yield own.warning(source)
         if self._saw_only_mistakes:
             yield reports.NOTICED
         if self._reviews.sees_only_reviews:

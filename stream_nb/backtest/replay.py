@@ -271,8 +271,6 @@ class _Replay:
                 warn(
                     f"{plural(delays.undelayed, 'label')} had no delay or no time, and came at once"
                 )
-        for source, own in dissent.dissenting(self._scorecard.verdicts).items():
-            warn(own.warning(source))
         if warning := self._model.classes.unused_merges:
             warn(warning)
         for warning in self._cautions.warnings(self._model.classes.names, self._partition):
@@ -308,6 +306,6 @@ class _Replay:
             expected_precision=card.expectations.classes.precision,
             estimates=estimator.estimates(list(classes), list(actions)) if estimator else None,
             thresholds=card.thresholds.advice() if card.thresholds else None,
-            dissenting_sources=dissent.dissenting(card.verdicts),
+            dissenting_sources=dissent.dissenting(self._cautions.verdicts),
             models=self._comparison.figures() if self._comparison else {},
         )

@@ -6,7 +6,6 @@ from stream_nb.backtest import baselines
 from stream_nb.backtest.estimating import Estimator
 from stream_nb.backtest.summary import ActionFigures, Baseline, DriftMark, class_figures
 from stream_nb.backtest.thresholds import Thresholds
-from stream_nb.engine import dissent
 from stream_nb.engine.engine import Result
 from stream_nb.metrics.drift import DriftDetector
 from stream_nb.metrics.estimates import ACTION_PRECISION, Sample, Samples
@@ -31,7 +30,6 @@ class Scorecard:
         self._outcomes = 0
         self.tally = Tally()
         self.predictions = 0
-        self.verdicts: Counter[tuple[str, str]] = Counter()
         self.drifts: list[DriftMark] = []
 
     def add(self, result: Result, guessed: dict[str, baselines.Guessed]) -> None:
@@ -53,7 +51,6 @@ class Scorecard:
             tally.add(outcomes)
             tally.revise(revisions.since(self._first_outcome))
         self.predictions += len(result.predictions)
-        self.verdicts += dissent.verdicts(result)
         self._delay_sum += float(result.plan.delays.sum())
         self._delay_count += len(result.plan.delays)
         self.expectations.merge(run.predictions.expectations(slice(None)))

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from stream_nb.backtest.protocol.foresight import Foresight
+from tests.support import harms
 from tests.support.data import ROOT, public_data
+from tests.support.engine import public_stream
 from tests.support.events import labelled
 
 LOOP = "-c", ROOT / "config/review-loop.toml"
@@ -166,6 +168,14 @@ def test_labels_that_look_like_reported_mistakes_are_noticed(backtest, events):
     assert not warns(*MISTAKES, *LATE, *GIVEN)
     assert not warns(*LOOP, *REVIEW, *LATE)
     assert not warns(*LATE)
+
+
+def test_a_source_that_disagrees_is_named_even_before_a_holdout(backtest):
+    sms = public_stream("sms")
+    log = [*sms[:2000], *harms.flipped(sms[2000:2050]), *sms[2050:2200]]
+    summary, _ = backtest(log, "--set", "events.label_source=by", "--holdout", 150)
+    assert list(summary["dissenting_sources"]) == ["job"]
+    assert 'the source "job" disagrees' in summary["warnings"][0]
 
 
 def test_taught_by_its_mistakes_the_model_is_no_worse_than_a_frozen_one(cli):

@@ -205,6 +205,18 @@ def test_reported_mistakes_are_unlearned_exactly_and_fair_labels_end_the_damping
     assert stream.model.classes.weights.sum() > 780
 
 
+def test_a_fair_sample_of_labels_loses_no_outcome_to_runs_of_errors():
+    events, rng, records = numbered("electricity", 20_000), random.Random(0), []
+    for event, earlier in zip(asked(events[5:]), events, strict=False):
+        records += [
+            event,
+            *[{"id": earlier["id"], "label": earlier["label"]}] * (rng.random() < 0.3),
+        ]
+    stream = Stream()
+    stream.send(*asked(events[:5]), *records)
+    assert stream.tally.count == stream.model.learned > 5000
+
+
 def test_the_source_that_disagrees_is_named(sms):
     stream = Stream(**BY)
     stream.send(*(event | {"by": f"agent{n % 2}"} for n, event in enumerate(sms[:3000])))

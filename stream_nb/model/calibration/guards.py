@@ -16,11 +16,13 @@ GUARD = np.dtype(
         ("contradictions", "<f8"),  # those of them that the model had thought unlikely
         ("habit", "<f8"),  # the recent alarms. Where they are common, they belong to the stream
         ("suspicion", "<f8"),  # that only mistakes get labels, as minus the log of a chance
+        ("trust", "<f8"),  # above 0 while a right prediction has lately had such a label
         ("damps", "<f8"),  # 1 while reported mistakes weigh less in the counts
     ]
 )
+SELECTION = ["suspicion", "trust", "damps"]  # what it knows of how this stream gets its labels
 # Calibration stops at the first suspicion. The figures wait, since to drop errors would bias them.
-WARY_OF_MISTAKES, SURE_OF_MISTAKES = 5.0, 12.0
+_WARY_OF_MISTAKES, SURE_OF_MISTAKES = 5.0, 12.0
 
 _SORTED_RUN = 20.0  # as minus the log of its chance
 _FADING = 0.8
@@ -30,7 +32,8 @@ _MOST_PATIENCE, _PATIENCE_SHARE = 120, 1 / 8  # in labels, and of the labels so 
 _HABIT_KEPT, _HABITUAL = 0.9997, 2.5
 _UNLIKELY, _MOSTLY = 0.1, 0.7
 
-_MOST_SUSPICION = 24.0
+_MOST_SUSPICION, _RUN_LENGTH = 24.0, 6
+_TRUSTED_LABELS = 100.0  # so many labels of other kinds end the trust
 _BY_MISTAKE, _BY_RIGHT_ANSWER = 3.0, 6.0  # the most that one label moves the suspicion
 
 
@@ -75,13 +78,22 @@ def in_accident(guard: Row, probability: float, classes: int, updates: int) -> b
 
 
 @part
+def may_be_reported(guard: Row, is_sparse: bool) -> bool:
+    """Where most predictions get no label, labels teach only once a right one has had its own."""
+    guard.trust = max(guard.trust - (not is_sparse), 0.0)
+    return is_sparse and bool(guard.suspicion > _WARY_OF_MISTAKES or not guard.trust)
+
+
+@part
 def watch_for_mistakes(guard: Row, served: Array, predicted: int, label: int) -> None:
     """Takes a label of a stream in which most predictions get none.
 
     When far more of those in a row are wrong than was to be expected, only mistakes get labels.
     """
     if predicted == label:
-        guard.suspicion = max(guard.suspicion - _BY_RIGHT_ANSWER, 0.0)
+        guard.suspicion, guard.trust = max(guard.suspicion - _BY_RIGHT_ANSWER, 0.0), _TRUSTED_LABELS
     elif predicted >= 0 and not math.isnan(served[label]):  # a new class is wrong anyway
         surprise = -math.log(max(1 - served[predicted], math.exp(-_BY_MISTAKE)))
+        if guard.trust and _WARY_OF_MISTAKES < guard.suspicion < SURE_OF_MISTAKES:
+            surprise /= _RUN_LENGTH  # the labels were fair, and a model's errors can come in runs
         guard.suspicion = min(guard.suspicion + surprise, _MOST_SUSPICION)

@@ -117,7 +117,7 @@ class Calibration:
 
     def rebase(self, class_keys: Array) -> None:
         """Call it when a saved model begins on a stream, without its kept events."""
-        self.guard[["suspicion", "damps"]] = self.previewed = self.settled = 0
+        self.guard[guards.SELECTION] = self.previewed = self.settled = 0
         self.base = self.export(class_keys)
 
     def start_over(self, other: "Calibration", class_keys: Array) -> None:
@@ -134,7 +134,7 @@ class Calibration:
         learned.previewed, learned.settled = self.previewed, self.settled
         learned.updates, selection = self.updates + labels + 1, self.guard.copy()
         self.adopt(learned, class_keys)
-        self.guard[["suspicion", "damps"]] = selection[["suspicion", "damps"]]
+        self.guard[guards.SELECTION] = selection[guards.SELECTION]
 
     def sweep(
         self, steps: Array, rows: ScoreRows, log_priors: Array, by_name: Array, served: Served
@@ -189,7 +189,7 @@ def _sweep(
         if label >= 0 and pool[row.log_priors + label] > -math.inf:
             probability, so_far = used[row.probabilities + label], parameters.updates + updates
             is_odd = guards.in_accident(guard, probability, step.live, so_far)
-            is_odd |= step.is_sparse and guard.suspicion > guards.WARY_OF_MISTAKES
+            is_odd |= guards.may_be_reported(guard, step.is_sparse)
             if not is_odd:
                 surprise = -pool[row.log_priors + label]
                 is_odd = guards.in_sorted_run(parameters.biases, label, surprise)
