@@ -8,7 +8,7 @@ from benchmarks.harness import Bench, Event
 from benchmarks.peers import river_for, river_loop, wabbit_loop
 from tests.support.cli import stream_nb
 
-STREAMS = ("sms", "enron1", "youtube", "banking77", "electricity", "adult")
+STREAMS = ("sms", "enron1", "youtube", "banking77", "electricity", "adult", "letter")
 
 
 def accuracy(bench: Bench) -> Iterator[str]:

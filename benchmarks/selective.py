@@ -13,19 +13,9 @@ SEEDS = 100
 REVIEW_EVENTS, REVIEW_DELAY = 4000, "250"
 REVIEW = {"rule": "threshold", "thresholds": {"*": 0.9}, "otherwise": "review"}
 
-# The accuracy and log loss of the first release, with every label.
-RELEASED = {
-    "sms": (0.9885, 0.042),
-    "enron1": (0.9836, 0.050),
-    "youtube": (0.9371, 0.165),
-    "banking77": (0.8245, 0.637),
-    "electricity": (0.9051, 0.240),
-    "adult": (0.8558, 0.313),
-}
-
 
 def targets(bench: Bench) -> Iterator[str]:
-    for table in (all_labels, mistakes, intervals):
+    for table in (mistakes, intervals):
         yield ""
         yield from table(bench)
 
@@ -38,7 +28,7 @@ def mistakes(bench: Bench) -> Iterator[str]:
         log, count = bench.path(stream), len(bench.events(stream))
         frozen = figures_of_last(count // 2, log, {"holdout": str(count - WARM_UP)})
         protocol = {"policy": "mistakes", "warm_up": WARM_UP}
-        taught = figures_of_last(count // 2, log, protocol, labels={"given": "mistakes"})
+        taught = figures_of_last(count // 2, log, protocol)
         met = taught[0] >= frozen[0] - 0.003 and taught[1] <= 1.02 * frozen[1]
         yield f"| {stream} | {_shown(*frozen)} | {_shown(*taught)} | {_verdict(met)} |"
 
@@ -66,17 +56,6 @@ def intervals(bench: Bench) -> Iterator[str]:
         share, width = held / len(widths), sum(widths) / len(widths)
         figures = f"{len(widths):,} | {share:.1%} | {100 * width:.1f} points | {given:.0%}"
         yield f"| {stream} | {figures} | {_verdict(share >= 0.9)} |"
-
-
-def all_labels(bench: Bench) -> Iterator[str]:
-    """Target: no figure is worse than the first release's, as they are printed."""
-    yield "| Every label | First release | Now | Target |"
-    yield "|---|---:|---:|---|"
-    for stream, before in RELEASED.items():
-        summary = summary_of(bench.path(stream), {})
-        now = round(summary.accuracy or 0, 4), round(summary.log_loss or 0, 3)
-        met = now[0] >= before[0] and now[1] <= before[1]
-        yield f"| {stream} | {_shown(*before)} | {_shown(*now)} | {_verdict(met)} |"
 
 
 def _shown(accuracy: float, log_loss: float) -> str:

@@ -22,7 +22,7 @@ GUARD = np.dtype(
 )
 SELECTION = ["suspicion", "trust", "damps"]  # what it knows of how this stream gets its labels
 # Calibration stops at the first suspicion. The figures wait, since to drop errors would bias them.
-_WARY_OF_MISTAKES, SURE_OF_MISTAKES = 5.0, 12.0
+_WARY_OF_MISTAKES, SURE_OF_MISTAKES = 7.0, 12.0
 
 _SORTED_RUN = 20.0  # as minus the log of its chance
 _FADING = 0.8
@@ -32,7 +32,7 @@ _MOST_PATIENCE, _PATIENCE_SHARE = 120, 1 / 8  # in labels, and of the labels so 
 _HABIT_KEPT, _HABITUAL = 0.9997, 2.5
 _UNLIKELY, _MOSTLY = 0.1, 0.7
 
-_MOST_SUSPICION, _RUN_LENGTH = 24.0, 6
+_FIRST_DOUBT, _MOST_SUSPICION, _RUN_LENGTH = 4.0, 24.0, 6
 _TRUSTED_LABELS = 100.0  # so many labels of other kinds end the trust
 _BY_MISTAKE, _BY_RIGHT_ANSWER = 3.0, 6.0  # the most that one label moves the suspicion
 
@@ -94,6 +94,6 @@ def watch_for_mistakes(guard: Row, served: Array, predicted: int, label: int) ->
         guard.suspicion, guard.trust = max(guard.suspicion - _BY_RIGHT_ANSWER, 0.0), _TRUSTED_LABELS
     elif predicted >= 0 and not math.isnan(served[label]):  # a new class is wrong anyway
         surprise = -math.log(max(1 - served[predicted], math.exp(-_BY_MISTAKE)))
-        if guard.trust and _WARY_OF_MISTAKES < guard.suspicion < SURE_OF_MISTAKES:
+        if guard.trust and _FIRST_DOUBT < guard.suspicion < SURE_OF_MISTAKES:
             surprise /= _RUN_LENGTH  # the labels were fair, and a model's errors can come in runs
         guard.suspicion = min(guard.suspicion + surprise, _MOST_SUSPICION)
