@@ -10,7 +10,7 @@ from stream_nb.model.layout import LEARN, NOTHING, RELEARN, REWIND, STEP, UNLEAR
 
 ANY_SERIAL = 2**52  # to unlearn what was learned at an unknown moment
 # Where classes overlap, as in a table, mistakes at their full weight wear the counts down.
-REPORTED_WEIGHT = 2.0**-3
+REPORTED_WEIGHT = 2.0**-4
 
 # The columns of STEP up to `scale`. Without a half-life, a label weighs 1 on a scale of 1.
 _pack = struct.Struct(f"@?b??idqqdd{STEP.itemsize - STEP.fields['generation'][1]}x").pack  # type: ignore[index]
