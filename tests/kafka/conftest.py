@@ -1,3 +1,5 @@
+from concurrent.futures import wait
+
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
@@ -60,6 +62,8 @@ def _own_kafka_is_back(request):
 
     def takes_topics():
         probe = NewTopic("probe", num_partitions=1, replication_factor=1)
-        return not admin.create_topics([probe], validate_only=True)["probe"].exception(30)
+        answer = admin.create_topics([probe], validate_only=True)["probe"]
+        wait([answer], timeout=30)
+        return answer.done() and not answer.exception()
 
-    until(takes_topics)
+    until(takes_topics, seconds=120)
