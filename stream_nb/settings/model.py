@@ -10,7 +10,7 @@ from stream_nb.settings.base import Count, CountOrDuration, Names, Section
 
 Smoothing = Literal["proportional", "laplace", "mle"]
 FeatureType = Literal[
-    "boolean", "category", "text", "gaussian", "binned", "poisson", "joint", "ignore"
+    "boolean", "category", "text", "gaussian", "binned", "poisson", "vector", "joint", "ignore"
 ]
 PseudoCount = Annotated[float, Field(ge=0, le=1e12)]
 
@@ -23,6 +23,8 @@ PRIOR_PARAMETERS = {
 _OPTIONS_OF_ONE_TYPE = {
     "counting": "text",
     "tokenizer": "text",
+    "encoder": "text",
+    "encoding": "text",
     "fields": "joint",
     "edges": "binned",
 }
@@ -35,6 +37,8 @@ class ModelSettings(Section):
     """Laplace's prior count. Changing it implies `"laplace"`."""
     calibrate: bool = True
     """`false` gives the plain posterior."""
+    interactions: bool = True
+    """Learn which of a table's columns matter together. It needs `calibrate`."""
     class_prior: Literal["learned", "uniform"] | dict[str, Annotated[float, Field(gt=0)]] = (
         "learned"
     )
@@ -47,6 +51,8 @@ class ModelSettings(Section):
     """The most tokens kept."""
     max_category_values: Count = 200_000
     """The most category values kept."""
+    max_pairs: Count = 200_000
+    """The most pairs of values kept for interactions."""
     max_fields: Count = 10_000
     """The most fields counted."""
     max_classes: Count = 256
@@ -143,6 +149,10 @@ class FeatureSettings(Section):
     """For text."""
     tokenizer: Literal["default", "words"] = "default"
     """For text."""
+    encoder: Annotated[str, Field(min_length=1)] | None = None
+    """For text: a sentence encoder's name on the Hugging Face hub, or its folder."""
+    encoding: Literal["full", "static"] = "full"
+    """`"static"` averages a table of token vectors, which is much faster."""
     fields: Names = ()
     """For a joint: two or more names, or `"*"`."""
     edges: tuple[float, ...] = ()
@@ -164,6 +174,10 @@ class FeatureSettings(Section):
                 raise ValueError(f'{option} is for type = "{owner}", not "{self.type}"')
         if self.type == "joint" and self.fields != (REST,) and len(set(self.fields)) < 2:
             raise ValueError('a joint needs fields = ["a", "b", ...], or "*" for all undeclared')
+        if self.encoding == "static" and not self.encoder:
+            raise ValueError('encoding = "static" needs an encoder to make its table from')
+        if self.type == "vector" and (self.prior or self.smoothing or self.alpha is not None):
+            raise ValueError("a vector's prior is made from the data, and takes no setting")
         if list(self.edges) != sorted(set(self.edges)):
             raise ValueError("edges must rise")
         if self.prior:
