@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import IO
@@ -80,6 +80,9 @@ class EventReader:
             )
         self.progress: float | None = None
         self.lookahead = Lookahead(self._decoded())
+
+    def expect(self, lengths: Mapping[str, int]) -> None:
+        self._builder.expect(lengths)
 
     def batches(self) -> Iterator[EventColumns]:
         # A pipe may stay silent, and this batch's results must not wait for the next.

@@ -104,15 +104,18 @@ class _Replay:
         self._model = model = engine.model
         self._listeners = listeners
         self._settings = settings = engine.settings
-        self._pretrained = model.learned > 0
+        self._can_answer = model.learned > 0 or bool(settings.classes)  # before the log's labels
         self._notes = Notes(listeners.tell)
         self._reader = EventReader(
             names,
             settings,
             self._notes,
-            need_label=not self._pretrained,
+            need_label=not self._can_answer,
             delay_column=protocol.delay_column,
         )
+        self._reader.expect(model.vector_lengths)
+        for each in engine.models.values():
+            each.embedder.load()
         self._partition = engine.partition(0)
         self._schedule = Schedule(protocol, settings) if protocol.moves_labels else None
         if self._schedule:
@@ -139,7 +142,7 @@ class _Replay:
         else:
             with counted(batches) as (total, again):
                 self._check_usable(self._first is not None)
-                self._held_out = self._protocol.held_out(total, self._pretrained)
+                self._held_out = self._protocol.held_out(total, self._can_answer)
                 self._run_holdout(again, total - self._held_out, total)
         self._catch_up()
         if plan := self._engine.refit_ahead():  # for a model that is saved

@@ -37,9 +37,7 @@ class Commit(msgspec.Struct, array_like=True):
     features: list[bytes] = []  # by update
     calibrations: dict[str, SavedCalibration] = {}  # by model
     purged: tuple[str, str] | None = None  # after the updates: a field, and a value to remove
-    # By update, or empty. No setting fills them yet.
-    tenants: list[str] = []
-    vectors: list[bytes] = []
+    tenants: list[str] = []  # by update, or empty. No setting fills them yet
 
     @property
     def teaches(self) -> bool:

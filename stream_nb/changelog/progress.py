@@ -29,6 +29,7 @@ class Progress(msgspec.Struct):
     store_bytes: Natural = 0
     saved: bytes = b""  # a SavedPartition, which only its owner needs to decode
     needs_upgrade: bool = False  # its events are still as an earlier format version stored them
+    embeddings: list[str] = []  # the names of the vectors that all its kept events have
     # Routing by id:
     owners: Natural = 0  # how many partitions the ids are spread over; 0 under routing by key
     is_sorted: bool = False  # the store holds only the ids that it owns

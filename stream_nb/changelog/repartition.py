@@ -38,9 +38,7 @@ class Forwarded(msgspec.Struct, array_like=True, gc=False):
     key: bytes | None = None
     headers: Sequence[tuple[str, bytes | None]] = ()
     flat: bool = False
-    # No setting fills these yet.
-    tenant: str = ""
-    vector: bytes = b""
+    tenant: str = ""  # no setting fills it yet
 
 
 class Forwards(msgspec.Struct, array_like=True):

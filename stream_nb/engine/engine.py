@@ -191,6 +191,8 @@ class Engine:
         runner: KernelRunner = operator.call,
     ) -> Result:
         explain = explain or self.settings.predictions.explain or plan.events.explains
+        if self._encodes:
+            plan.embed(self.models.embedded)
         sampling = Sampling(self.settings, self.models.under_policy)
         marks, runs = Marks(plan, sampling), {}
         refits = Refits(self.models, self.partitions, plan)
@@ -227,6 +229,10 @@ class Engine:
         return None
 
     @property
+    def _encodes(self) -> bool:
+        return any(model.embedder.declared for model in self.models.values())
+
+    @property
     def _can_refit(self) -> bool:
         # Confirmations are not kept. They come with the traffic, so they mend calibration anyway.
         return self.model.calibration.enabled and self.settings.labels.confirm_after is None
@@ -250,7 +256,7 @@ class Engine:
             if answers:
                 reports.mark(plan, start, end, model)
             work.run_to(end, explain, runner)
-            if end in refits.points:
+            if end in refits.points and key in (plan.refitted or self.models):
                 refits.carry_out(key, end, marks.are_fair(plan))
         reports.note_suspects(plan, work.scored.steps)
         return work.scored

@@ -137,6 +137,17 @@ class Models(dict[str, Model]):
             for _ in self.run(key, partition, steps, features, np.zeros(len(updates), int)):
                 pass
 
+    def embedded(self, features: list[bytes]) -> list[bytes]:
+        """Returns the features with the vectors of every model's encoders."""
+        for model in self.values():
+            features = model.embedder.embedded(features) if model.embedder.declared else features
+        return features
+
+    @property
+    def embeddings(self) -> list[str]:
+        """The names of those vectors."""
+        return sorted({name for model in self.values() for name in model.embedder.names.values()})
+
     def purge(self, name: str, value: str) -> None:
         for model in (*self.values(), *self.aside.values()):
             model.purge(name, value)
@@ -161,12 +172,13 @@ class Models(dict[str, Model]):
         earlier = updates[["label", "origin", "serial"]][undone].tolist()
         for step, (label, origin, serial) in zip(undone.tolist(), earlier, strict=True):
             into, until = model.classes.former_merges.get(classes[label], (None, {}))
-            if serial + start.serial_shift(origin) < until.get(origin, 0):
+            own_serial = min(serial + start.serial_shift(origin), ANY_SERIAL)
+            if own_serial < until.get(origin, 0):
                 into = into and model.classes.merged(into)
                 steps["label"][step] = model.classes.add(into) if into else -1
             if start.lacks(origin, serial) or steps["label"][step] < 0:
                 steps["change"][step] = NOTHING
-            steps["serial"][step] = serial + shift if origin == partition else ANY_SERIAL
+            steps["serial"][step], steps["origin"][step] = own_serial, origin - partition
         return steps
 
     def run(

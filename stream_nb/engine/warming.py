@@ -5,22 +5,36 @@ from stream_nb.engine.routing import owners_of
 from stream_nb.engine.store.records import encoded_ids
 from stream_nb.events.builder import EventBuilder
 from stream_nb.model.families.registry import family_of
+from stream_nb.model.input.embedding import Embedder
 from stream_nb.model.input.features import Flat, pack
 from stream_nb.model.model import Model
 from stream_nb.model.store import saved
 from stream_nb.records import Record
 from stream_nb.settings import Settings
+from stream_nb.settings.model import FeatureSettings
 
 
 def warm_up(settings: Settings) -> None:
+    """It loads the encoders too."""
+    Embedder(settings.features).load()
+    plain = {"prior": {}, "encoder": None, "encoding": "full"}
     declared = {
-        family_of(field.type, field).name: field.model_copy(update={"prior": {}})
+        family_of(field.type, field).name: field.model_copy(update=plain)
         for field in settings.features.values()
         if field.type not in ("ignore", "joint")
     }
-    model = Model(Settings(features=declared))
-    # Any type can read a 1. The other two are for undeclared fields.
-    features: Flat = {**dict.fromkeys(declared, 1), "any text": "a b", "any number": 1}
+    if any(field.encoder for field in settings.features.values()):
+        declared["any vector"] = FeatureSettings(type="vector")
+    model = Model(
+        Settings(features=declared, classes=dict.fromkeys("ab" * bool(settings.classes), ""))
+    )
+    # Any type can read a 1. The others are for undeclared fields, and their interactions.
+    features: Flat = {
+        **dict.fromkeys(declared, "1"),
+        "any text": "a b",
+        "a number": 1,
+        "another": 1,
+    }
     steps = model.steps()
     steps.learn(pack(features), model.classes.add("a"), 0, calibrates=True)
     model.apply(steps)

@@ -45,7 +45,8 @@ def unknown_fields(model: Model, examples: Iterable[bytes]) -> str | None:
     given = {
         name for packed in examples for name, value in unpack(packed).items() if value is not None
     }
-    known = {field.name.rpartition(MEMBER)[2] for field in model.fields.names}
+    own = (field for field in model.fields.names if field.is_feature or field.type == "member")
+    known = {field.name.rpartition(MEMBER)[2] for field in own}
     if not given or not known or given & known:
         return None
     return (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
@@ -44,6 +44,11 @@ class NaiveBayes(base.MiniBatchClassifier):
     ----------
     features
         Each declared feature's type, or a table of its options. Others are typed by their values.
+    classes
+        The only classes, each with a description or a list of examples, or just their names. The
+        model then answers before its first label.
+    interactions
+        Whether to learn which of a table's columns matter together. It needs `calibrate`.
     smoothing
         "proportional", "laplace" or "mle". By default proportional, or Laplace if `alpha` is not 1.
     alpha
@@ -67,7 +72,8 @@ class NaiveBayes(base.MiniBatchClassifier):
     min_labels
         How many labels two classes need before `decide_one` answers.
     caps
-        `max_vocabulary`, `max_category_values`, `max_fields`, `max_classes` and `max_tokens`.
+        `max_vocabulary`, `max_category_values`, `max_pairs`, `max_fields`, `max_classes` and
+        `max_tokens`.
 
     Examples
     --------
@@ -85,6 +91,8 @@ class NaiveBayes(base.MiniBatchClassifier):
         self,
         features: Mapping[Any, str | Mapping[str, Any]] | None = None,
         *,
+        classes: Mapping[Any, str | Sequence[str]] | Sequence[Any] | None = None,
+        interactions: bool = True,
         smoothing: str | None = None,
         alpha: float = 1.0,
         calibrate: bool = True,
@@ -99,6 +107,8 @@ class NaiveBayes(base.MiniBatchClassifier):
         **caps: int,
     ) -> None:
         self.features = features
+        self.classes = classes
+        self.interactions = interactions
         self.smoothing = smoothing
         self.alpha = alpha
         self.calibrate = calibrate
@@ -118,6 +128,10 @@ class NaiveBayes(base.MiniBatchClassifier):
         self._labels: dict[str, Any] = {}  # by class name: the label as it was first given
         self._names: dict[Any, str] = {}  # the reverse
         self._adopt(Model(as_settings(self._parameters())))
+        self._model.embedder.load()
+        for label in map(natives.label, classes or ()):
+            if not isinstance(label, str):  # a saved model's are text, and it keeps their types
+                self._bind(spelled(label), label)
         if thresholds and self._model.settings.decision.rule != "threshold":
             warnings.warn('thresholds has no effect without rule="threshold"', stacklevel=2)
 
@@ -179,6 +193,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         if t is None and model.clock.half_life:
             when = "number among the labels, counted from 1" if model.clock.in_labels else "time"
             raise InputError(f"with a half-life, unlearning needs t: the example's {when}")
+        (features,) = self._embedded([features])
         stamp, column = epoch(t) or 0.0, model.classes.columns.get(name)
         fault = (
             "no such class" if column is None else objection(model, features, column, stamp, weight)
@@ -326,6 +341,10 @@ class NaiveBayes(base.MiniBatchClassifier):
     def _packed(self, x: Example) -> bytes:
         return natives.packed(x, self._model.converter, self._text_column)
 
+    def _embedded(self, examples: list[bytes]) -> list[bytes]:
+        embedder = self._model.embedder
+        return embedder.embedded(examples) if embedder.declared else examples
+
     def _name(self, label: Any) -> str:
         """Returns a label's class name. Labels that are equal, as True and 1 are, share one."""
         return self._names.get(label) or spelled(label)
@@ -339,13 +358,13 @@ class NaiveBayes(base.MiniBatchClassifier):
         return self._labels.get(name, name)
 
     def _live(self) -> list[tuple[Any, int]]:
-        """Returns the label and the column of each class that has been learned."""
+        """Returns the label and the column of each class that can be predicted."""
         classes = self._model.classes
-        names, counts, label = classes.names, classes.labels.tolist(), self._labels.get
+        names, are_live, label = classes.names, classes.are_live.tolist(), self._labels.get
         return [
             (label(names[column], names[column]), column)
             for column in classes.by_name.tolist()
-            if counts[column]
+            if are_live[column]
         ]
 
     def _update(self, x: Example, y: Any, t: Time, w: float) -> _Update:
@@ -400,7 +419,7 @@ class NaiveBayes(base.MiniBatchClassifier):
                 batch.append(self._packed(x))
             size += len(batch[-1])
             if size > BATCH_BYTES or number == len(rows) - 1:
-                scores = model.score(batch, [self._stream_time.last] * len(batch))
+                scores = model.score(self._embedded(batch), [self._stream_time.last] * len(batch))
                 parts.append(scores.verdicts.probabilities[:, columns])
                 known = known or len(scores.work.values) > 0
                 if not known:

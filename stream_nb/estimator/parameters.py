@@ -1,6 +1,6 @@
 """The classifier's parameters as settings, and the other way round."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stream_nb.estimator import natives
@@ -25,10 +25,14 @@ def as_settings(parameters: Mapping[str, Any]) -> Settings:
             name: "" if merged is None else spelled(natives.setting(merged))
             for name, merged in merges.items()
         }
+    classes = model.pop("classes", None)
+    if isinstance(classes, Iterable) and not isinstance(classes, Mapping | str):
+        classes = dict.fromkeys(classes, "")
     decision = {name: model.pop(name, None) for name in DecisionSettings.model_fields}
     sections = {
         "model": model | {"merge_classes": merges or {}},
         "features": {} if features is None else features,
+        "classes": {} if classes is None else classes,
         "decision": {name: value for name, value in decision.items() if value is not None},
     }
     return validate_settings(natives.setting(sections))
@@ -38,6 +42,7 @@ def as_parameters(settings: Settings) -> dict[str, Any]:
     given = settings.model_dump(mode="json", exclude_defaults=True)
     return {
         "features": given.get("features"),
+        "classes": given.get("classes"),
         **given.get("model", {}),
         **given.get("decision", {}),
     }

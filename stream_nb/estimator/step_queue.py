@@ -49,4 +49,6 @@ class StepQueue:
         steps, self._waiting, self._size = self._steps(model), None, 0
         uneven, self._weights = self._weights, {}
         weights = [uneven.get(step, 1.0) for step in range(len(steps))] if uneven else None
+        if model.embedder.declared:
+            steps.features = model.embedder.embedded(steps.features)
         return model.apply(steps, explain=explain, weights=weights)

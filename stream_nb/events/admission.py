@@ -1,6 +1,6 @@
 """Which of a record's features are kept. Ignored ones go no further, so they are never stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from stream_nb.errors import BadEvent
 from stream_nb.model.input.conversion import Converter
@@ -56,15 +56,16 @@ class Admission:
                 f"{self._most_kept:,} fit in no batch; ignore some, or lower model.max_classes",
             )
 
+    def expect(self, lengths: Mapping[str, int]) -> None:
+        self._champion.lengths |= lengths
+
     def ignores(self, name: str) -> bool:
         return all(converter.ignores(name) for converter in self._converters.values())
 
     def _for_all(self, features: Flat) -> Flat:
         used = self._champion.admit(features)
-        if len(used) == len(features):
-            return used
         return {
             name: value
             for name, value in features.items()
-            if name in used or not self.ignores(name)
+            if name in used or not self.ignores(name) or name.rpartition(".")[0] in used
         }

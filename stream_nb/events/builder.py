@@ -1,7 +1,7 @@
 """Turns records into events. A record is used whole or rejected whole, with a reason."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -68,6 +68,10 @@ class EventBuilder:
         order = np.array([places[id(record)] for record in events.records], int).argsort()
         rejections = [bad for _, own in built for bad in own]
         return events.subset(order), sorted(rejections, key=lambda bad: places[id(bad.record)])
+
+    def expect(self, lengths: Mapping[str, int]) -> None:
+        """From now on, vectors must have the lengths that the model has learned."""
+        self._admission.expect(lengths)
 
     def _build(self, records: list[Record]) -> tuple[EventColumns, list[Rejection]]:
         name, schema, doubts = self._input(records[0])

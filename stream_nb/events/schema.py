@@ -16,7 +16,7 @@ from stream_nb.events.inputs import role_of, schema_of, section_of
 from stream_nb.events.paths import Body, by_path, find, take
 from stream_nb.events.time import DAY, to_epoch
 from stream_nb.model.input.conversion import Converter
-from stream_nb.model.input.features import Flat, flattened, spelled
+from stream_nb.model.input.features import Scalar, flattened, spelled
 from stream_nb.records import LAST_TIME, Record
 from stream_nb.settings import Settings
 
@@ -26,8 +26,6 @@ MAX_LABEL = 256
 _MAX_KNOWN_LABELS = 1000
 _ABSENT = object()
 _AVRO_TYPES = {"string", "boolean", "int", "long", "float", "double"}
-
-Scalar = str | int | float | bool | None
 
 
 class Parts(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -40,7 +38,7 @@ class Parts(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     id: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID)] | int | None = None
     label: Scalar = None
     time: Scalar = None
-    features: Flat | None = None
+    features: dict[str, Scalar] | None = None
     retract: bool | None = None
     explain: bool | None = None
 

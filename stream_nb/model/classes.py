@@ -1,15 +1,25 @@
-"""The classes, their counts and the class prior. A class is live while it has a label."""
+"""The classes, their counts and the class prior.
 
+A class is live while it can be predicted: if the settings declare it or, where they declare none,
+while it has a label.
+"""
+
+import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.compiled import Array, kernel
-from stream_nb.errors import BadEvent, listed, quoted
+from stream_nb.compiled import Array, kernel, part
+from stream_nb.errors import BadEvent, folded, listed, quoted
 from stream_nb.model.families.floods import FAINT
-from stream_nb.model.layout import changed, name_key, resized
+from stream_nb.model.layout import STEP, changed, name_key, resized
 from stream_nb.settings.model import ModelSettings
+
+# The labels that each declared class starts with in the class prior, so that the first few real
+# ones do not drown the descriptions.
+_PRIOR_LABELS = 10.0
 
 
 class Classes:
@@ -19,7 +29,7 @@ class Classes:
     So a column holds only from the `add` that gave it until the batch's end.
     """
 
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, declared: Sequence[str] = ()) -> None:
         self._settings = settings
         self._merges = settings.merged_classes()
         self._shares = settings.class_shares()
@@ -36,6 +46,14 @@ class Classes:
         self.former_merges: dict[str, tuple[str | None, dict[int, int]]] = {}
         self._fixed = np.zeros(0)
         self._claimed: set[int] = set()  # columns that steps are about to teach
+        self.declared = list(declared)  # they have the first columns
+        self.allowed = set(declared) or (self._shares and set(self._shares))  # None for any
+        for name in declared:
+            self.add(name)
+
+    @property
+    def are_live(self) -> Array:
+        return np.arange(len(self)) < len(self.declared) if self.declared else self.labels > 0
 
     def __len__(self) -> int:
         return len(self.names)
@@ -74,13 +92,21 @@ class Classes:
     def knows(self, label: str) -> bool:
         """Returns whether the label needs no new column, and passes `check`."""
         name = self.merged(label)
-        is_listed = self._shares is None or name in self._shares
+        is_listed = not self.allowed or name in self.allowed
         return name is None or (name in self.columns and is_listed)
 
     def check(self, *names: str) -> None:
         """Refuses labels that would be too many classes, or that could never be predicted."""
         cap = self._settings.max_classes
         for name in names:
+            if self.declared and name not in self.declared:
+                by_spelling = {folded(own): own for own in self.declared}
+                (near,) = difflib.get_close_matches(folded(name), by_spelling, n=1, cutoff=0)
+                raise BadEvent(
+                    "bad_label",
+                    f"the class {quoted(name)} is not in [classes]; the nearest is "
+                    f"{quoted(by_spelling[near])}. Add it there, or to model.merge_classes",
+                )
             if self._shares is not None and name not in self._shares:
                 raise BadEvent("bad_label", f"the class {quoted(name)} is not in model.class_prior")
         known = [self.columns[name] for name in names if name in self.columns]
@@ -109,7 +135,7 @@ class Classes:
         self._claimed.clear()
 
     def _vacant(self) -> list[int]:
-        empty = np.flatnonzero(self.labels == 0).tolist()
+        empty = np.flatnonzero((self.labels == 0) & ~self.are_live).tolist()
         return [column for column in empty if column not in self._claimed]
 
     def _free_column(self) -> int:
@@ -125,21 +151,36 @@ class Classes:
 
     def preview(self, steps: Array) -> None:
         """Writes into each step how many classes and labels the model has before it."""
-        _preview(steps, self.labels.copy())
+        _preview(steps, self.labels.copy(), len(self.declared))
+
+    def log_priors(self, scale: float) -> Array:
+        """Returns the class prior as it is now, given the factor from stored counts to today's."""
+        steps, log_priors = np.zeros(1, STEP), np.empty((1, len(self)))
+        steps["scored"], steps["scale"] = True, scale
+        self.sweep(steps, 0, 1, log_priors)
+        return log_priors.ravel()
 
     def sweep(self, steps: Array, first: int, end: int, log_priors: Array) -> int:
         """Returns how many labels these steps gave. The families must have had them."""
         learned = self._settings.class_prior == "learned"
         shares, floor = (self.weights, 1e-300) if learned else (self._fixed, 0.0)
-        return _sweep(steps, first, end, self.labels, self.weights, shares, floor, log_priors)
+        prior = _Prior(shares, floor, len(self.declared), learned * _PRIOR_LABELS)
+        return _sweep(steps, first, end, self.labels, self.weights, prior, log_priors)
+
+
+class _Prior(NamedTuple):
+    shares: Array
+    floor: float  # keeps a class possible after all its labels have been forgotten
+    declared: int
+    head_start: float  # of each declared class, in labels
 
 
 @kernel
-def _preview(steps: Array, labels: Array) -> None:
+def _preview(steps: Array, labels: Array, declared: int) -> None:
     live, learned = np.count_nonzero(labels), labels.sum()
     for number in range(len(steps)):
         step = steps[number]
-        step.live, step.learned = live, learned
+        step.live, step.learned = declared or live, learned
         if step.weight:
             before = labels[step.label]
             labels[step.label] = after = max(before + (1 if step.weight > 0 else -1), 0)
@@ -153,24 +194,19 @@ def _sweep(
     end: int,
     labels: Array,
     weights: Array,
-    shares: Array,
-    floor: float,
+    prior: _Prior,
     log_priors: Array,
 ) -> int:
-    """Writes each scored step's log priors and counts its label. Returns how many were learned.
-
-    The floor keeps a class possible after all its labels have been forgotten.
-    """
+    """Writes each scored step's log priors and counts its label. Returns how many were learned."""
     given = 0
     for number in range(first, end):
         step = steps[number]
         total = 0.0
         for column in range(len(labels) if step.scored else 0):
-            if labels[column]:
-                total += max(shares[column], floor)
+            total += _share(prior, labels, column, step.scale)
         log_total = math.log(total)
         for column in range(len(labels) if step.scored else 0):
-            share = max(shares[column], floor) if labels[column] else 0.0
+            share = _share(prior, labels, column, step.scale)
             log_priors[number, column] = math.log(share) - log_total if share else -math.inf
         if step.weight:
             labels[step.label] = max(labels[step.label] + (1 if step.weight > 0 else -1), 0)
@@ -178,3 +214,11 @@ def _sweep(
             weights[step.label] = changed(weights[step.label], weight, step.scale)
             given += step.weight > 0
     return given
+
+
+@part
+def _share(prior: _Prior, labels: Array, column: int, scale: float) -> float:
+    if not prior.declared:
+        return float(max(prior.shares[column], prior.floor)) if labels[column] else 0.0
+    share: float = prior.shares[column] + prior.head_start / scale
+    return share if column < prior.declared else 0.0

@@ -54,7 +54,7 @@ class Decider:
             return np.ones(len(steps), bool)
         ready: Array = steps["live"] > 1
         least = self._settings.min_labels
-        if least <= 1 or np.count_nonzero(self._labels >= least + len(steps)) > 1:
+        if not least or np.count_nonzero(self._labels >= least + len(steps)) > 1:
             return ready
         enough, changes = np.zeros(len(steps), int), np.sign(steps["weight"])
         for column, at_the_end in enumerate(self._labels.tolist()):

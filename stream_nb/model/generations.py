@@ -26,9 +26,10 @@ class Generations:
         """Returns the generation of the update that each step unlearns, or today's for others."""
         generations = np.full(len(steps), self.count)
         (undone,) = np.nonzero((steps["change"] == UNLEARN) & (steps["serial"] != ANY_SERIAL))
-        if len(undone):
-            marks = [mark.get(source, 0) for mark in self.marks]
-            since = np.searchsorted(marks, steps["serial"][undone], side="right")
+        for origin in set(steps["origin"][undone].tolist()):
+            own = undone[steps["origin"][undone] == origin]
+            marks = [mark.get(source + origin, 0) for mark in self.marks]
+            since = np.searchsorted(marks, steps["serial"][own], side="right")
             # An update older than the changes that we remember is surely of the first only.
-            generations[undone] = np.where(since > 0, self.count - len(marks) + since, 0)
+            generations[own] = np.where(since > 0, self.count - len(marks) + since, 0)
         return generations

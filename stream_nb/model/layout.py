@@ -17,7 +17,11 @@ Row = Any  # one element of a structured array, as a kernel sees it
 # A rewind sets the clock of a half-life back to its stamp, and leaves today's counts as they are.
 NOTHING, LEARN, RELEARN, UNLEARN, REWIND = range(5)
 # The type of a feature's value.
-BOOLEAN, NUMBER, STRING = range(3)
+BOOLEAN, NUMBER, STRING, VECTOR, EMBEDDING = range(5)
+# The last two are MessagePack extensions of those codes, which hold such numbers.
+VECTOR_NUMBERS = {VECTOR: np.dtype("<f4"), EMBEDDING: np.dtype("<f2")}
+# Where a field's values come from: one feature, several together, or any text.
+OWN, INTERACTION, DESCRIPTION = range(3)
 # How a value becomes tokens.
 UNCUT, WHOLE, BIN, WORDS, RICH = range(5)
 PROPORTIONAL, LAPLACE, MLE = range(3)
@@ -34,13 +38,14 @@ STEP = np.dtype(
         ("served", "i8"),  # its event's row of `Served`, or -1
         ("weight", "f8"),  # what it adds to a count, in stored units; negative to unlearn
         ("scale", "f8"),  # turns stored counts into today's
+        ("origin", "i8"),  # to unlearn: that source, less the batch's own
         ("generation", "i8"),  # to unlearn: the table's prunings before it was learned
-        ("live", "i8"),  # classes with a label, before this step
+        ("live", "i8"),  # classes that can be predicted, before this step
         ("learned", "i8"),  # labels in the model, before this step
         ("first_value", "i8"),
         ("end_value", "i8"),
         ("is_sparse", "?"),  # its label is late, in a stream where most predictions get none
-        ("is_old", "?"),  # it counts in full even in a flood, and no joint's member counts alone
+        ("is_old", "?"),  # it counts in full even in a flood, with no interactions or members
         # What the model made of it:
         ("is_faint", "?"),  # it is part of a flood
         ("is_suspect", "?"),  # its label came, it seems, only because the prediction was wrong
@@ -91,6 +96,10 @@ FIELD = np.dtype(
         ("complement", "?"),
         ("joint", "?"),
         ("silent", "?"),  # counted, but gives no evidence
+        ("role", "i1"),
+        ("is_number", "?"),  # it takes part in the covariance of a table's numbers
+        ("is_tempered", "?"),  # its family has scaled its evidence for calibration
+        ("first_weight", "f8"),  # that calibration starts from
         ("domain", "i4"),  # how many values there can be, where that is known
         ("born", "i4"),  # how often the declarations had changed before it was first counted
         ("alpha", "f8"),

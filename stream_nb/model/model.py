@@ -16,15 +16,17 @@ from stream_nb.model.families import registry
 from stream_nb.model.families.family import Context, Family
 from stream_nb.model.families.floods import FREE_TEXT
 from stream_nb.model.families.keyed import KeyedTable
+from stream_nb.model.families.multivariate.family import Multivariate
+from stream_nb.model.families.pairs import Pairs
 from stream_nb.model.forgetting import Clock
 from stream_nb.model.input.characters import EDITION
 from stream_nb.model.input.conversion import Converter
 from stream_nb.model.input.features import MEMBER, pack
 from stream_nb.model.input.field_values import Router
-from stream_nb.model.input.fields import Fields
+from stream_nb.model.input.fields import DESCRIPTIONS, Field, Fields
 from stream_nb.model.input.listed_priors import ListedPriors
 from stream_nb.model.input.tokens import cut, normalised
-from stream_nb.model.layout import Routed, Work
+from stream_nb.model.layout import OWN, Routed, Work
 from stream_nb.model.steps import Steps
 from stream_nb.settings import Settings
 
@@ -51,20 +53,23 @@ class Model:
         self.edition = edition  # of the default tokenizer
         options = settings.model
         self.converter = Converter(settings.features, counts_members=options.calibrate)
-        self.classes = Classes(options)
-        self.fields = Fields(options, settings.features)
+        described = settings.descriptions
+        self.classes = Classes(options, list(described))
+        self.fields = fields = Fields(options, settings.features)
+        self.embedder = fields.embedder
         self.clock = Clock.of(options.half_life)
         self._listed = ListedPriors(settings, edition)
+        context = options, self._listed, edition, fields.types, tuple(described.values())
         self.families = [
-            family(Context(number, options, self._listed, edition))
-            for number, family in enumerate(registry.FAMILIES)
+            family(Context(number, *context)) for number, family in enumerate(registry.FAMILIES)
         ]
         self.in_use: list[Family] = []  # those that have a field
         biased = options.class_prior == "learned"
         self.calibration = Calibration(options.calibrate, biased, self.classes.merged_keys)
         self.serials: dict[int, int] = {}  # the updates that each source has given
         self.typed_labels: dict[str, bool | int | float] = {}  # as Python code gave them
-        self._router = Router(self.fields, options.max_fields)
+        self._router = Router(self.fields, options.max_fields, options.interacts)
+        self._is_described = not described
         self._texts_cut_short = 0
         self._fitted = 0, 0
 
@@ -78,6 +83,17 @@ class Model:
         return {family.name: family for family in self.families if isinstance(family, KeyedTable)}
 
     @property
+    def vector_lengths(self) -> dict[str, int]:
+        """By the name of each vector field that has learned one."""
+        families = (family for family in self.in_use if isinstance(family, Multivariate))
+        return {
+            self.fields.names[field].name: sums.dimensions
+            for family in families
+            for field, sums in family.sums.items()
+            if self.fields.names[field].type == "vector" and sums.dimensions
+        }
+
+    @property
     def has_free_text(self) -> bool:
         tables = (table for table in self.in_use if isinstance(table, KeyedTable))
         text = self.fields.rows["text"]
@@ -89,7 +105,7 @@ class Model:
         for size in filter(None, (family.size() for family in self.families)):
             sizes[size.part] = max(sizes.get(size.part, (0, 0)), (size.used, size.cap))
         return sizes | {
-            "fields": (len(self.fields), caps.max_fields),
+            "fields": (len(self.fields) - self.fields.derived, caps.max_fields),
             "classes": (int(np.count_nonzero(self.classes.labels)), caps.max_classes),
         }
 
@@ -127,10 +143,12 @@ class Model:
         scores, given, cut_short = runner(lambda: self._sweep(batch, steps, eras, routed, explain))
         self.serials[batch.source] = self.serials.get(batch.source, 0) + given
         self._texts_cut_short += cut_short
-        if steps["is_old"].any() and self.converter.counts_members and self.fields.revisions.count:
-            # The revision in which members began to count comes after these steps too.
+        counts_more = self.converter.counts_members or self._router.interacts
+        if counts_more and self.fields.revisions.count and steps["is_old"].any():
+            # The revision in which members and interactions began to count comes after these too.
             self.fields.revisions.marks[-1][batch.source] = self.serials[batch.source]
-            self.fields.rows["born"][known_fields:] -= 1
+            new = self.fields.rows[known_fields:]
+            new["born"] -= new["role"] == OWN
         self.classes.settle()
         return scores
 
@@ -138,8 +156,12 @@ class Model:
         """Removes what is left of one value's own counts, whichever events they came from."""
         work = self.score([pack({name: value})], [self.clock.now]).work
         member, families = f"{name}={value!r}", self.fields.rows["family"]
+        given = work.values[self.fields.rows["role"][work.values["field"]] == OWN]
         for table in (table for table in self.in_use if isinstance(table, KeyedTable)):
             rows = [np.zeros(0, int)]
+            if isinstance(table, Pairs):
+                table.remove(np.concatenate(rows + [table.rows_with(work, own) for own in given]))
+                continue
             for own in work.values[families[work.values["field"]] == table.context.number]:
                 rows.append(table.own_rows(work.tokens[own["first_token"] : own["end_token"]]))
             for number, field in enumerate(self.fields.names):
@@ -165,11 +187,23 @@ class Model:
             ]
             for family in self.in_use:
                 family.fit(len(fields), len(classes))
-            self.calibration.fit(fields["key"], classes.keys)
+            self.calibration.fit(fields, classes.keys)
+
+    def _describe_classes(self) -> None:
+        """Adds the fields that let the descriptions answer before any label has taught one."""
+        self._is_described, described = True, self.settings.descriptions.values()
+        self.fields.add(DESCRIPTIONS)
+        for name, vector_name in self.embedder.names.items():
+            field, encoder = self.fields.add(Field(vector_name, "embedding")), self.embedder.encoder
+            self.fit()
+            family = next(family for family in self.in_use if isinstance(family, Multivariate))
+            family.describe_classes(field, [encoder(name).encode(texts) for texts in described])
 
     def _prepare(
         self, batch: Steps, weights: Sequence[float] | None = None
     ) -> tuple[Array, list[tuple[int, float]], Routed]:
+        if batch.scores and not self._is_described:
+            self._describe_classes()
         steps = batch.array()
         eras = self.clock.advance(steps) if len(steps) else []
         if weights is not None:
@@ -198,7 +232,8 @@ class Model:
             given += self.classes.sweep(steps, first, end, log_priors)
             first = end
         calibrated = self.calibration.enabled
-        rows = score_rows.write_rows(work, log_priors, self.classes.by_name, calibrated)
+        described = len(self.classes.declared)
+        rows = score_rows.write_rows(work, log_priors, self.classes.by_name, calibrated, described)
         verdicts = self.calibration.sweep(
             steps, rows, log_priors, self.classes.by_name, batch.served
         )

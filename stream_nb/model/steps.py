@@ -13,7 +13,7 @@ ANY_SERIAL = 2**52  # to unlearn what was learned at an unknown moment
 REPORTED_WEIGHT = 2.0**-4
 
 # The columns of STEP up to `scale`. Without a half-life, a label weighs 1 on a scale of 1.
-_pack = struct.Struct(f"@?b??idqqdd{STEP.itemsize - STEP.fields['generation'][1]}x").pack  # type: ignore[index]
+_pack = struct.Struct(f"@?b??idqqdd{STEP.itemsize - STEP.fields['origin'][1]}x").pack  # type: ignore[index]
 _SIGNS = np.zeros(REWIND + 1)
 _SIGNS[[LEARN, RELEARN, UNLEARN]] = 1, 1, -1
 

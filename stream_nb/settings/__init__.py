@@ -1,5 +1,7 @@
 """Settings: frozen values that the command line loads once and hands down."""
 
+import re
+import unicodedata
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
@@ -22,6 +24,11 @@ from stream_nb.settings.stream import (
     WorkerSettings,
 )
 
+Classes = dict[str, str | tuple[str, ...]]  # each one's description, or examples
+
+_ENCODED_BATCH = 200
+_BETWEEN_WORDS = re.compile(r"[_\-./]+|(?<=[a-z])(?=[A-Z])")
+
 
 class NamedModelError(Exception):
     """Not a ValueError, so that it passes through pydantic with its details."""
@@ -41,6 +48,7 @@ class Settings(Section):
     labels: LabelSettings = Field(default_factory=LabelSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
     features: dict[str, FeatureSettings] = Field(default_factory=dict)
+    classes: Classes = Field(default_factory=dict)
     decision: DecisionSettings = Field(default_factory=DecisionSettings)
     audit: AuditSettings = Field(default_factory=AuditSettings)
     models: Annotated[dict[str, NamedModel], AfterValidator(check_names)] = Field(
@@ -59,9 +67,37 @@ class Settings(Section):
         if REST in features and features[REST].type == "joint":
             raise ValueError('"*" cannot be a joint: give the joint a name and fields = "*"')
         rest = features.get(REST)
+        if rest and (rest.type == "vector" or rest.encoder):
+            raise ValueError('a vector or an encoder needs a named field, not "*"')
         if rest and rest.prior and rest.type in ("boolean", "category", "text"):
             raise ValueError('a prior by value needs a named field; for "*", use alpha')
         return features
+
+    @field_validator("classes")
+    @classmethod
+    def _classes_have_names(cls, classes: Classes) -> Classes:
+        if len(classes) == 1:
+            raise ValueError("list every class; one alone leaves nothing to choose")
+        if not all(0 < len(name) <= 256 for name in classes):
+            raise ValueError("a class's name has from 1 to 256 characters")
+        return {unicodedata.normalize("NFC", name): own for name, own in classes.items()}
+
+    @model_validator(mode="after")
+    def _the_model_has_room_for_the_classes(self) -> Self:
+        options, names = self.model, self.classes.keys()
+        if len(names) > options.max_classes:
+            raise ValueError(f"[classes] lists {len(names):,}; raise model.max_classes")
+        merges, shares = options.merged_classes(), options.class_shares()
+        if names and (stray := {*merges.values()} - {None, *names}):
+            raise ValueError(
+                f"model.merge_classes gives {listed(sorted(map(str, stray)))}; list it in [classes]"
+            )
+        if names and shares and (stray_shares := shares.keys() ^ self.descriptions.keys()):
+            raise ValueError(
+                f"only one of [classes] and model.class_prior has {listed(sorted(stray_shares))}; "
+                "they must list the same classes"
+            )
+        return self
 
     @model_validator(mode="after")
     def _models_are_whole(self) -> Self:
@@ -87,8 +123,30 @@ class Settings(Section):
             return self
         base = self.model_dump(include={"model", "features", "decision"}, exclude_unset=True)
         sections = self.models[name].over(base)
-        own = Settings.model_validate(sections)
+        own = Settings.model_validate(sections | {"classes": self.classes})
         return self.model_copy(update={section: getattr(own, section) for section in sections})
+
+    @property
+    def descriptions(self) -> dict[str, tuple[str, ...]]:
+        """The texts that describe each declared class. A merged class gives its own to its heir."""
+        merges, described = self.model.merged_classes(), dict[str, tuple[str, ...]]()
+        for name, given in sorted(self.classes.items()):
+            texts = tuple(filter(str.strip, [given] if isinstance(given, str) else given))
+            if heir := merges.get(name, name):
+                own = texts or (_BETWEEN_WORDS.sub(" ", name),)
+                described[heir] = (*described.get(heir, ()), *own)
+        return described
+
+    @property
+    def batch_records(self) -> int:
+        """A transformer takes milliseconds for each text, and a transaction must stay short."""
+        most = self.worker.batch_records
+        return min(most, _ENCODED_BATCH) if self.encodes_slowly else most
+
+    @property
+    def encodes_slowly(self) -> bool:
+        fields = (own for name in self.model_names for own in self.of_model(name).features.values())
+        return any(field.encoder and field.encoding == "full" for field in fields)
 
     @property
     def labels_are_selective(self) -> bool:

@@ -91,6 +91,10 @@ class ModelSettings(Section):
             raise ValueError("merge_classes drops every class of class_prior; keep at least one")
         return self
 
+    @property
+    def interacts(self) -> bool:
+        return self.interactions and self.calibrate
+
     def merged_classes(self) -> dict[str, str | None]:
         """Where each merged class ends up, at the end of any chain. None if it is dropped."""
         return {name: _merged(name, self.merge_classes) for name in self.merge_classes}

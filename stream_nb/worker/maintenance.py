@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stream_nb.changelog.commands import Command
+from stream_nb.engine.backfill import backfill
 from stream_nb.engine.repair import Erase, Report, repair
 from stream_nb.engine.routing import owners_of
 from stream_nb.worker.committer import Committer
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _REPORTS_KEPT = 8
 _TURN_SECONDS = 0.5  # after so long, the input has a turn
+_SEARCH_SECONDS = 0.05  # likewise, while it looks for events to encode
 
 
 class Maintenance:
@@ -24,16 +26,40 @@ class Maintenance:
         self._committer, self._trimmer = committer, trimmer
         self._transaction = committer.transaction
         self._work: Iterator[None] | None = None
+        self._backfill: Iterator[None] | None = self._encode()
 
     @property
     def busy(self) -> bool:
-        return self._work is not None
+        return self._work is not None or self._backfill is not None
 
     def take_turn(self) -> None:
         """Does what is due, for a short while. Waiting forwards must have been taken."""
         deadline = time.monotonic() + _TURN_SECONDS
         while time.monotonic() < deadline and (work := self._work or self._due()):
             self._work = work if next(work, self) is None else None
+        # It may take hours, so it gives way to the input after each part that it encodes.
+        if self._backfill and not self._work and next(self._backfill, self) is self:
+            self._backfill = None
+
+    def _encode(self) -> Iterator[None]:
+        state, wanted = self._state, self._state.engine.models.embeddings
+        for number in [n for n in state.owned if state.progress(n).embeddings != wanted]:
+            count, deadline = 0, time.monotonic() + _SEARCH_SECONDS
+            for plan in backfill(state.engine, number) if wanted else ():
+                if plan:
+                    if not count:
+                        log.info("encoding the kept events of partition %d for a new model", number)
+                    count += len(plan.tasks) // 2
+                    with self._transaction() as transaction:
+                        transaction.carry_out(plan)
+                if plan or time.monotonic() > deadline:
+                    yield
+                    deadline = time.monotonic() + _SEARCH_SECONDS
+            with self._transaction() as transaction:
+                state.progress(number).embeddings = wanted
+                transaction.touch(number)
+            if count:
+                log.info("encoded %d kept events of partition %d; none is left", count, number)
 
     def _due(self) -> Iterator[None] | None:
         state = self._state

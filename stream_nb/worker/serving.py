@@ -30,6 +30,7 @@ _STALL_SECONDS = 1.0
 _ENCODING_SECONDS = 0.03  # that an idle worker waits for a snapshot's next piece
 _BACKLOG_RECORDS = 1000  # after a batch of so many, the next is read while it commits
 _FORWARD_BYTES = 2**20  # compressed, in one transaction
+_SLOW_ENCODING = 64  # so many times less, if a transformer must read them
 
 
 class Serving:
@@ -72,7 +73,7 @@ class Serving:
             )
             wait = 0 if hurried else POLL_SECONDS / (10 if busy else 1)
             self._merger.throttle()
-            records = committer.poll(wait, self._settings.worker.batch_records)
+            records = committer.poll(wait, self._settings.batch_records)
             self._merger.add(records)
             following = self._follow()
             if self._state.is_superseded:
@@ -93,7 +94,7 @@ class Serving:
         """Other workers must see each slice committed. Alone, we put a batch of them together."""
         lockstep, now = self._lockstep, time.monotonic()
         ready: Lanes = []
-        room = 0 if lockstep.must_wait(now) else self._settings.worker.batch_records
+        room = 0 if lockstep.must_wait(now) else self._settings.batch_records
         while room > 0 and (lanes := self._merger.take(now, lockstep.slice_records())):
             count = sum(len(records) for _, records in lanes)
             lockstep.took(count)
@@ -104,13 +105,14 @@ class Serving:
     def _commit_records(self, ready: Lanes) -> bool:
         """Returns False if they, and all records after them, will be read again."""
         builder = self._tools.builder
+        builder.expect(self._state.engine.model.vector_lengths)
         try:
             batches = [(lane, read_batch(builder, records)) for lane, records in ready]
         except Unavailable as fault:
             self._stall(fault)
             return False
         self._tools.monitor.warn_once(builder.warnings)
-        backlog = min(_BACKLOG_RECORDS, self._settings.worker.batch_records)
+        backlog = min(_BACKLOG_RECORDS, self._settings.batch_records)
         for part in within_memory(self._state.engine, batches):
             self._committer.settle()
             # It commits while this batch is scored.
@@ -133,6 +135,7 @@ class Serving:
         state = self._state
         # A transaction holds its events' scores, which take more room with every class.
         shares = len(state.owned) * max(len(state.engine.model.classes) // 16, 1)
+        shares *= _SLOW_ENCODING if self._settings.encodes_slowly else 1
         while waiting := [number for number, owned in state.owned.items() if owned.inbox.messages]:
             room = self._committer.room(_FORWARD_BYTES)
             with self._committer.transaction() as transaction:
@@ -202,6 +205,6 @@ class Serving:
     def _resume(self) -> None:
         starts = self._state.offsets(sorted(self._assignment.partitions))
         lane_of: Callable[[int], int] = (lambda _: 0) if self._state.owners else int
-        limit = self._settings.worker.batch_records
+        limit = self._settings.batch_records
         self._merger = Merger(self._member, starts, lane_of, limit, time.monotonic())
         self._member.start(starts)

@@ -178,8 +178,9 @@ class Transaction:
             plain.sort(key=attrgetter("record.offset"))
             self._emit(result := self._engine.predict(plain, writer))
             result.kept[:] = True
-            for event, served in zip(plain, result.served().apart(), strict=True):
-                event.served = served
+            answers = zip(result.served().apart(), result.plan.table.features, strict=True)
+            for event, (served, encoded) in zip(plain, answers, strict=True):
+                event.served, event.features = served, encoded
         for owner, events in by_owner.items():
             self._send(writer, owner, Forwards(list(map(repartition.packed, events))))
 

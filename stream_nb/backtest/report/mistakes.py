@@ -138,7 +138,7 @@ class Mistakes:
 
     def _rescored(self, features: bytes, label: int) -> dict[str, Any] | None:
         model = self._model
-        if not model.classes.labels[label]:
+        if not model.classes.are_live[label]:
             return None
         scores = model.score([features], [0], explain=True)
         if not scores.verdicts.probabilities[0, label] > 0:

@@ -43,6 +43,10 @@ def _blocks(model: Description, every_class: bool, abreast: int) -> Iterator[Tex
     for field in fields:
         yield _heading(f"{field['name']} ({field['type']})")
         yield from map(_note, _facts(field, model["calibrated"]))
+        if "dimensions" in field:
+            counts = ([name, _count(field["classes"][name]["count"])] for name in names)
+            yield _table(["class", "vectors"], counts)
+            continue
         if "values" not in field:
             yield _numbers(field, names)
             continue
@@ -70,6 +74,12 @@ def _overview(model: Description) -> Iterator[Text | Table]:
         f"Labels: {model['learned']:,}, classes: {len(classes)}, fields: {model['field_count']:,}"
     )
     yield Text(f"{size}; {', '.join(facts)}\n", "bold")
+    if weights := ", ".join(
+        f"{kind} {weight:.3f}" for kind, weight in model["interactions"].items()
+    ):
+        yield _note(f"Calibration weights of the interactions: {weights}\n")
+    for name, digest in model["encoders"].items():
+        yield _note(f"The encoder of {printable(name)} has the digest {digest}\n")
     rows = ([name, *(_count(counts[key]) for key in columns)] for name, counts in classes.items())
     yield _table(["class", *columns.values()], rows)
 
@@ -88,7 +98,11 @@ def _telling(model: Description) -> Table:
 
 def _facts(field: Description, calibrated: bool) -> Iterator[str]:
     facts = [f"{field['counting']} counting"] if "counting" in field else []
-    if field["prior"]:
+    if "dimensions" in field:
+        facts.append(
+            f"{field['dimensions']:,} dimensions, with a covariance that the classes share"
+        )
+    elif field["prior"]:
         facts.append("a prior of its own")
     elif field["smoothing"] == "mle":
         facts.append("maximum likelihood, so no intervals")

@@ -1,6 +1,7 @@
 """Joins a batch: reads the clock, loads the events under its ids, and runs the state machine."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
@@ -24,6 +25,7 @@ from stream_nb.engine.store.store import WAITING_LOG
 from stream_nb.errors import BadEvent
 from stream_nb.events.columns import EventColumns, Sort
 from stream_nb.events.event import Event, Kind
+from stream_nb.model.input.features import has_embeddings
 from stream_nb.model.model import Model
 from stream_nb.records import Rejection
 
@@ -84,13 +86,18 @@ class Join:
             event.version, event.is_first = int(own["version"]), bool(own["is_first"])
         return plan
 
-    def order(self, loaded: Table, rows: Array, arrival: int) -> Plan:
+    def order(
+        self, loaded: Table, rows: Array, arrival: int, features: Sequence[bytes] = ()
+    ) -> Plan:
         """Has something other than a record arrive for these rows, such as an erasure."""
         inputs, readings = _BLANK_INPUT.repeat(len(rows)), np.zeros(len(rows), clock.READING)
         inputs["row"], inputs["arrival"], inputs["has_id"], inputs["learn"] = rows, arrival, 1, 1
         readings["elapsed"], readings["clock"] = self._state.elapsed, self._state.time
         nothing = EventColumns.of()
         table = _with_spare_rows(loaded, nothing, Spans.empty(len(rows)))
+        if features:
+            inputs["features"] = len(table.features) + np.arange(len(rows))
+            table.features += features
         return self._run(nothing, table, inputs, readings, rows[:0])
 
     def _has_features(self, events: EventColumns) -> Array:
@@ -186,6 +193,7 @@ class Join:
         plan = Plan(
             state.number, events, table, batch.tasks, first_outcome=state.bookmarks.outcomes
         )
+        plan.counted = table.rows["features"][table.rows["learned"] >= 0]
         plan.refuted, plan.jumps = clock.refuted(readings), moves
         while (row := transitions.run(batch)) >= 0:
             place = cursor["input"][0]
@@ -206,13 +214,13 @@ class Join:
     def _classes(self, labels: list[str]) -> tuple[list[str], Array, Array]:
         """Returns the classes that these labels stand for, each label's, and each one's status."""
         classes, settings = self._model.classes, self._model.settings.model
-        listed, places = settings.class_shares(), defaultdict[str | None, int](count().__next__)
+        listed, places = classes.allowed, defaultdict[str | None, int](count().__next__)
         class_of = np.array([places[classes.merged(label)] for label in labels], np.int64)
-        live = {classes.names[column] for column in np.flatnonzero(classes.labels).tolist()}
+        live = {classes.names[column] for column in np.flatnonzero(classes.are_live).tolist()}
         self._cursor["class_room"] = settings.max_classes - len(live)
 
         def status(name: str | None) -> int:
-            if name is not None and listed is not None and name not in listed:
+            if name is not None and listed and name not in listed:
                 return layout.BARRED
             return layout.OPEN if name is None or name in live else layout.NEW
 
@@ -236,6 +244,8 @@ class Join:
         given = event.features or b""
         likeness = matching.likeness(known, given, convert)
         if likeness is Likeness.SAME:
+            if has_embeddings(known):  # so that it is not encoded again
+                record["features"] = remembered["features"]
             return layout.REPEAT
         if event.kind is Kind.LABELLED and likeness is not Likeness.DIFFERS:
             return LABEL
@@ -359,10 +369,11 @@ def _number_features_alike(table: Table, inputs: Array) -> None:
     rivals = is_held | (np.bincount(rows, minlength=1)[rows] > 1)
     if rivals.any():
         features, own = table.features, inputs["features"][given[rivals]].tolist()
-        numbers: dict[bytes, int] = {}
-        for row in rows[is_held].tolist():
-            table.rows["features"][row] = numbers.setdefault(features[row], row)
-        alike = [numbers.setdefault(features[number], number) for number in own]
+        numbers = {(row, features[row]): row for row in rows[is_held].tolist()}
+        alike = [
+            numbers.setdefault((row, features[number]), number)
+            for row, number in zip(rows[rivals].tolist(), own, strict=True)
+        ]
         inputs["features"][given[rivals]] = alike
 
 

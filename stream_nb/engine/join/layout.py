@@ -21,9 +21,10 @@ class Arrival(IntEnum):
     UNDO = 6  # some of its labels have been marked as undone
     ERASE = 7
     SKIP = 8  # a tombstone
+    ENCODED = 9  # its features, with vectors from an encoder that came after its label
 
 
-EVENT, REPEAT, EDIT, LABEL, BLANK, DUE, UNDO, ERASE, SKIP = map(int, Arrival)
+EVENT, REPEAT, EDIT, LABEL, BLANK, DUE, UNDO, ERASE, SKIP, ENCODED = map(int, Arrival)
 
 # What became of a label or a withdrawal. A closed set, because it labels a metric.
 LABEL_RESULTS = (

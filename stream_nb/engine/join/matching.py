@@ -11,7 +11,7 @@ from stream_nb.engine.spans import Spans
 from stream_nb.events.event import Event
 from stream_nb.model.input.features import Flat, pack, spelled, unpack
 from stream_nb.model.input.unpacking import read_feature, read_width
-from stream_nb.model.layout import FIELD_VALUE, STRING, combine, hash_span
+from stream_nb.model.layout import EMBEDDING, FIELD_VALUE, STRING, combine, hash_span
 from stream_nb.storage.migrations.version_1 import ALREADY_CONVERTED
 
 Convert = Callable[[list[bytes]], list[bytes]]
@@ -160,7 +160,7 @@ def _shapes(text: Array, starts: Array, ends: Array, scratch: Array, shapes: Arr
         shapes[number] = 0
         while width > 0 and position >= 0:
             position, width = read_feature(text, position, ends[number], value), width - 1
-            if position >= 0 and value.kind >= 0:
+            if position >= 0 and 0 <= value.kind < EMBEDDING:
                 kind, spaces = _WORD if value.kind == STRING else _NUMBER, 0
                 for index in range(value.start, value.end if kind == _WORD else 0):
                     if (spaces := spaces + (text[index] == _SPACE)) == _PROSE_SPACES:

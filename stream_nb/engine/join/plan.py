@@ -1,6 +1,7 @@
 """What the join made of a batch: tasks for the models, and rows to write to the store."""
 
 from collections import Counter
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -32,6 +33,9 @@ class Plan:
     sources: Array = field(default_factory=lambda: np.zeros(0, int))  # by input, in the names
     purged: tuple[str, str] | None = None  # a field, and a value of it to take out of the counts
     refits: bool = False  # calibration is learned again at its end, ahead of the next prediction
+    refitted: Set[str] | None = None  # the keys of the models to do that for, if not all
+    # The numbers of the features that were in the counts before it.
+    counted: Array = field(default_factory=lambda: np.zeros(0, int))
     # What became of the batch:
     labels: Counter[tuple[str, str]] = field(default_factory=Counter)  # by source and result
     delays: Array = field(default_factory=lambda: np.zeros(0))  # of the labels joined by id
@@ -64,6 +68,14 @@ class Plan:
         """Each task's."""
         features = [*self.table.features, NO_FEATURES]
         return picked(features, self.tasks["features"].tolist())
+
+    def embed(self, embedded: Callable[[list[bytes]], list[bytes]]) -> None:
+        """Gives the tasks' features their vectors. What is in the counts must stay as it is."""
+        numbers = np.setdiff1d(self.tasks["features"], [NONE, *self.counted]).tolist()
+        features = self.table.features = self.table.features.copy()
+        for number, own in zip(numbers, embedded(picked(features, numbers)), strict=True):
+            features[number] = own
+        vars(self).pop("features", None)
 
     def updates(self) -> tuple[Array, list[bytes]]:
         """Returns the changes to the counts, and the features of each."""

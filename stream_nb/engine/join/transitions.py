@@ -21,6 +21,7 @@ from stream_nb.engine.join.layout import (
     CORRECTED,
     DUE,
     EDIT,
+    ENCODED,
     ERASE,
     EVENT,
     FORGOTTEN,
@@ -66,7 +67,8 @@ from stream_nb.model.layout import LEARN, NOTHING, RELEARN, REWIND, UNLEARN, Row
     _SETTLE,  # judge the prediction by its standing label, or else as right
     _REMOVE,  # unlearn it, and forget it
     _REFUSE,
-) = range(10)
+    _RELEARN,  # learn it again with other features; its age stays as it is
+) = range(11)
 
 _WITH_EVENT = {
     EVENT: _SUCCEED,
@@ -82,7 +84,7 @@ _TABLE = {
     UNKNOWN: {EVENT: _START, LABEL: _RECORD},
     EARLY: {EVENT: _START, LABEL: _RECORD, UNDO: _RESTAND, ERASE: _REMOVE},
     WAITING: _WITH_EVENT,
-    LABELLED: _WITH_EVENT,
+    LABELLED: _WITH_EVENT | {ENCODED: _RELEARN},
     WITHDRAWN: _WITH_EVENT,
     CONFIRMED: _WITH_EVENT,
 }
@@ -186,6 +188,8 @@ def _make(batch: Batch, transition: int, number: int, record: Row, reading: Row)
         _forget(batch, number)
     elif transition == _REFUSE:
         record.refusal = NOTHING_GIVEN
+    elif transition == _RELEARN:
+        _relearn(batch, number, record, reading)
 
     has_label = record.label >= 0 and _START <= transition <= _REPLACE
     if has_label or (transition == _RECORD and not record.label_follows):
@@ -251,6 +255,17 @@ def _replace(batch: Batch, number: int, record: Row, reading: Row) -> None:
     if label >= 0:
         _update(batch, number, RELEARN, label)
     _put(batch, number, reading)
+
+
+@part
+def _relearn(batch: Batch, number: int, record: Row, reading: Row) -> None:
+    row = batch.rows[number]
+    label, seen = row.learned, row.seen
+    _update(batch, number, UNLEARN, label)
+    row.features = record.features
+    _update(batch, number, RELEARN, label)
+    _put(batch, number, reading)
+    row.seen = seen
 
 
 @part

@@ -2,11 +2,11 @@
 
 A record is part of the stored format. It needs nothing else to be read:
 
-    the stored columns of EVENT | id | tenant | features | vector | what was served
+    the stored columns of EVENT | id | tenant | features | what was served
     | the standing label | the learned label
     | the stored columns of each LABEL_RECORD | each one's label and source
 
-No setting fills the tenant or the vector yet.
+No setting fills the tenant yet.
 """
 
 from collections.abc import Sequence
@@ -37,11 +37,10 @@ NONE = -1  # in place of a name, a row or an outcome
 DEFERRED = -2  # in place of an outcome: it is judged when labels.confirm_after has passed
 MAX_LABELS = 8  # in one id's history
 
-_PARTS = ("id", "tenant", "features", "vector", "served", "label", "learned")
+_PARTS = ("id", "tenant", "features", "served", "label", "learned")
 _STORED_EVENT = [
     ("size", "<u4"),  # of the whole record
     ("features_size", "<u4"),
-    ("vector_size", "<u4"),
     ("served_size", "<u4"),
     ("id_size", "<u2"),
     ("tenant_size", "<u2"),

@@ -97,8 +97,8 @@ class Calibration:
     def biases(self) -> Array:
         return self._biases.values
 
-    def fit(self, field_keys: Array, class_keys: Array) -> None:
-        self._weights.fit(field_keys)
+    def fit(self, fields: Array, class_keys: Array) -> None:
+        self._weights.fit(fields["key"], fields["first_weight"])
         self._biases.fit(class_keys)
 
     def export(self, class_keys: Array) -> SavedCalibration:

@@ -19,23 +19,28 @@ class KeyedParameters:
         self._fresh = np.array(fresh, float)
         self.keys = np.zeros(0)
         self.values = np.zeros((0, len(fresh)))
+        self._starts = self.values.copy()  # by key: its numbers before it learns
         self._dormant: dict[float, Array] = {}
 
-    def fit(self, keys: Array) -> None:
+    def fit(self, keys: Array, first_values: Array | None = None) -> None:
         """Keys may have been added, and some may have taken the place of others."""
+        self._starts = np.tile(self._fresh, (len(keys), 1))
+        if first_values is not None:
+            self._starts[:, VALUE] = first_values
         known = len(self.keys)
         replaced = np.flatnonzero(self.keys != keys[:known]).tolist()
         self._dormant |= {self.keys[place]: self.values[place].copy() for place in replaced}
         self.keys, self.values = keys.astype(float), resized(self.values, len(keys))
         for place in (*replaced, *range(known, len(keys))):
-            self.values[place] = self._dormant.pop(self.keys[place], self._fresh)
+            self.values[place] = self._dormant.pop(self.keys[place], self._starts[place])
         self._bound()
 
     def export(self) -> bytes:
         """Rows of a key and its numbers, for those that have learned anything."""
         keys = np.concatenate([self.keys, list(self._dormant)])
         values = np.vstack([self.values, *self._dormant.values()])
-        rows = np.column_stack([keys, values])[(values != self._fresh).any(axis=1)]
+        starts = np.vstack([self._starts, *[self._fresh] * len(self._dormant)])
+        rows = np.column_stack([keys, values])[(values != starts).any(axis=1)]
         return to_bytes(rows[rows[:, 0].argsort()], "<f8")
 
     def adopt(self, stored: bytes, merged: dict[float, float | None] | None = None) -> None:
@@ -46,7 +51,7 @@ class KeyedParameters:
             if (numbers := offered.pop(source, None)) is not None and target is not None:
                 offered.setdefault(target, numbers)
         for place, key in enumerate(self.keys.tolist()):
-            self.values[place] = offered.pop(key, self._fresh)
+            self.values[place] = offered.pop(key, self._starts[place])
         self._dormant = {key: row for key, row in offered.items() if (row != self._fresh).any()}
         self._bound()
 

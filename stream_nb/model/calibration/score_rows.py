@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.compiled import Array, kernel, part
-from stream_nb.model.layout import Row, Work
+from stream_nb.model.layout import INTERACTION, OWN, Row, Work
 
 _HEAD = 3
 _CLASSES, _FIELDS, _LIKELIEST = range(_HEAD)
@@ -19,6 +19,9 @@ _BY_CLASS = 3  # runs of one number for each class
 
 _CLIP = 8.0
 _INDEPENDENT_FIELDS = 2.25
+# The first counts are mostly noise, and would drown the descriptions. They get half of their weight
+# at so many labels for each class.
+_LABELS_TO_MATCH = 2.0
 
 
 class ScoreRows(NamedTuple):
@@ -40,11 +43,14 @@ class ScoreRow(NamedTuple):
     by_field: int
 
 
-def write_rows(work: Work, log_priors: Array, by_name: Array, calibrate: bool) -> ScoreRows:
+def write_rows(
+    work: Work, log_priors: Array, by_name: Array, calibrate: bool, described: int
+) -> ScoreRows:
+    """So many classes are `described`, and can be told apart without a label."""
     steps, classes = len(work.steps), len(by_name)
     room = steps * (_HEAD + _BY_CLASS * classes) + len(work.evidence) * (classes + 1)
     rows = ScoreRows(np.empty(room), np.empty(steps, np.int64))
-    _write(work, log_priors, by_name, calibrate, rows)
+    _write(work, log_priors, by_name, calibrate, described, rows)
     return rows
 
 
@@ -70,7 +76,9 @@ def field_at(row: ScoreRow, number: Row) -> tuple[Row, Row]:
 
 
 @kernel
-def _write(work: Work, log_priors: Array, by_name: Array, calibrate: bool, rows: ScoreRows) -> None:
+def _write(
+    work: Work, log_priors: Array, by_name: Array, calibrate: bool, described: int, rows: ScoreRows
+) -> None:
     values, evidence, pool = work.values, work.evidence, rows.pool
     end: int = 0
     for number in range(len(work.steps)):
@@ -83,7 +91,8 @@ def _write(work: Work, log_priors: Array, by_name: Array, calibrate: bool, rows:
         for column in by_name:
             likelihood = 0.0
             for index in range(step.first_value, step.end_value):
-                likelihood += evidence[index, column]
+                if work.fields[values[index].field].role != INTERACTION:
+                    likelihood += evidence[index, column]
             live = log_priors[number, column] > -math.inf
             pool[row.log_priors + column] = -math.inf
             if live and likelihood > -math.inf:
@@ -91,10 +100,12 @@ def _write(work: Work, log_priors: Array, by_name: Array, calibrate: bool, rows:
                 possible += 1
                 if likelihood > highest:
                     likeliest, highest = column, likelihood
-        step.is_blank = True
+        step.is_blank = step.learned > 0 or not described
+        trust = trust_in_counts(step.learned, described)
         for index in range(step.first_value, step.end_value):
-            step.is_blank &= not (values[index].known or values[index].has_counts)
-            untexted += values[index].known > 0 and not work.fields[values[index].field].text
+            value, traits = values[index], work.fields[values[index].field]
+            step.is_blank &= not (traits.role == OWN and (value.known or value.has_counts))
+            untexted += value.known > 0 and not (traits.text or traits.is_tempered)
         for index in range(step.first_value, step.end_value if possible else 0):
             value, traits = values[index], work.fields[values[index].field]
             if value.known:
@@ -109,8 +120,8 @@ def _write(work: Work, log_priors: Array, by_name: Array, calibrate: bool, rows:
                 pool[key] = value.field
                 for column in range(row.classes):
                     score = evidence[index, column] - centre
-                    if calibrate:
-                        score = _tempered(score, traits, value.known, untexted)
+                    if calibrate and not traits.is_tempered:
+                        score = trust * _tempered(score, traits, value.known, untexted)
                     pool[scores + column] = (
                         score if pool[row.log_priors + column] > -math.inf else 0
                     )
@@ -118,6 +129,11 @@ def _write(work: Work, log_priors: Array, by_name: Array, calibrate: bool, rows:
         pool[start + _CLASSES], pool[start + _FIELDS] = row.classes, fields
         pool[start + _LIKELIEST] = likeliest
         end, _ = field_at(row, fields)
+
+
+@part
+def trust_in_counts(labels: int, described: int) -> float:
+    return labels / (labels + _LABELS_TO_MATCH * described) if described else 1.0
 
 
 @part

@@ -146,7 +146,7 @@ def _sweep(store: Store, work: Work, first: int, end: int, terms: Array, scratch
         for index in range(step.first_value, step.end_value if step.weight else 0):
             value = work.values[index]
             traits, count = work.fields[value.field], value.end_token - value.first_token
-            tokens += count
+            tokens += count * (traits.role == layout.OWN)
             if traits.family == family:
                 update, size, share = update_of(step, value), 0, 1.0
                 if traits.text and not step.is_old:

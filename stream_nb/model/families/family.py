@@ -4,7 +4,7 @@ Fields and classes are numbered by the model, so a family's arrays have room for
 """
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -35,6 +35,8 @@ class Context(NamedTuple):
     settings: ModelSettings
     listed: "ListedPriors"
     edition: int  # of the tokenizer
+    field_types: Callable[[], list[str]] = list  # gives each field's
+    descriptions: tuple[tuple[str, ...], ...] = ()  # of the classes in the first columns
 
 
 class Size(NamedTuple):
@@ -159,6 +161,12 @@ def parsed(stored: Stored, shape: type[Shape]) -> Shape:
         return msgspec.convert(stored, shape, builtin_types=(bytes,))
     except msgspec.ValidationError:
         raise StateError("it is corrupt: a table has the wrong shape") from None
+
+
+def stored_sums(data: bytes, *shape: int) -> Array:
+    sums = from_bytes(data, "<f8", *shape)
+    require(np.abs(sums).max(initial=0) < 1e290, "a sum is impossible")
+    return sums
 
 
 def stored_counts(data: bytes, dtype: str, *shape: int) -> Array:

@@ -1,8 +1,9 @@
 """Every family. A new one needs its module, a line here, and its type in `settings/model.py`."""
 
 from stream_nb.errors import StateError
-from stream_nb.model.families import bernoulli, dirichlet, gaussian, poisson
+from stream_nb.model.families import bernoulli, descriptions, dirichlet, gaussian, pairs, poisson
 from stream_nb.model.families.family import Family
+from stream_nb.model.families.multivariate.family import Multivariate
 from stream_nb.settings.model import FeatureSettings
 
 # The first that counts a field gets it.
@@ -12,6 +13,9 @@ FAMILIES: list[type[Family]] = [
     dirichlet.Categorical,
     gaussian.Gaussian,
     poisson.Poisson,
+    Multivariate,  # after the texts, which tell it what is part of a flood
+    pairs.Pairs,
+    descriptions.Descriptions,
 ]
 
 

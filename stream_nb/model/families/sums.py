@@ -215,13 +215,13 @@ def count_number(sums: Array, step: Row, value: Row) -> None:
 
 @part
 def _add(sums: Array, field: Row, column: int, power: int, value: Row, error: Row) -> None:
-    high, low = _exact_sum(sums[field, column, power, 0], value)
-    high, low = _exact_sum(high, low + (sums[field, column, power, 1] + error))
+    high, low = exact_sum(sums[field, column, power, 0], value)
+    high, low = exact_sum(high, low + (sums[field, column, power, 1] + error))
     sums[field, column, power, 0], sums[field, column, power, 1] = high, low
 
 
 @part
-def _exact_sum(a: float, b: float) -> tuple[float, float]:
+def exact_sum(a: float, b: float) -> tuple[float, float]:
     """Returns the sum and its rounding error, by Knuth's method."""
     total = a + b
     from_b = total - a

@@ -1,9 +1,13 @@
 """Converts features to their declared types. Each model does so for itself."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
-from stream_nb.errors import BadEvent
+from msgspec.msgpack import Ext
+
+from stream_nb.errors import BadEvent, quoted
 from stream_nb.model.families.registry import family_of
+from stream_nb.model.input import vectors
 from stream_nb.model.input.features import MEMBER, Flat, Value, pack, unpack
 from stream_nb.model.input.scalars import ANY_TYPE, Conversion, bin_edges, category
 from stream_nb.model.input.screening import Screen
@@ -47,6 +51,9 @@ class Converter:
         ]
         kept = {name: conversion.keeps for name, conversion in self._named.items()}
         kept[ALREADY_CONVERTED] = frozenset()
+        self._vectors = [name for name, options in declared.items() if options.type == "vector"]
+        self.lengths: dict[str, int] = {}  # of the vectors: the model's, or else the first seen
+        kept |= dict.fromkeys((f"{name}.0" for name in self._vectors), frozenset())
         # A joint adds features, so then every event changes.
         self._screen = Screen({}, frozenset()) if self._joints else Screen(kept, self._rest.keeps)
 
@@ -65,6 +72,8 @@ class Converter:
 
     def admit(self, features: Flat) -> Flat:
         """Returns the features without the ignored ones. Refuses a value of a wrong type."""
+        for name in self._vectors:
+            features = self._with_vector(features, name)
         if self._drops:
             dropped, rest = self._dropped, self._rest_dropped
             features = {
@@ -80,13 +89,26 @@ class Converter:
                     convert(name, value)
         return features
 
+    def _with_vector(self, features: Flat, name: str) -> Flat:
+        features = vectors.gathered(features, name)
+        value = None if features.get(name) is None else vectors.vector(name, features[name])
+        if not isinstance(value, Ext):
+            return features
+        if (found := vectors.length(value)) != self.lengths.setdefault(name, found):
+            raise BadEvent(
+                "bad_feature",
+                f"{quoted(name)} has {found:,} numbers, but earlier vectors had "
+                f"{self.lengths[name]:,}; vectors from another encoder need a field of their own",
+            )
+        return features | {name: value}
+
     def convert(self, packed: list[bytes]) -> list[bytes]:
         """Returns each event's features as the families count them."""
         if not self._named and self._rest is _AS_GIVEN:
             return packed
         converted = list(packed)
         for number in self._screen.changing(packed):
-            converted[number] = pack(self._fitting(unpack(packed[number])))
+            converted[number] = pack(self._fitting(unpack(packed[number], embeddings=True)))
         return converted
 
     def _fitting(self, features: Flat) -> Flat:
@@ -97,6 +119,9 @@ class Converter:
             others = {name: value for name, value in features.items() if name not in final}
             others = {name: value for name, value in others.items() if MEMBER not in name}
             return self._fitting(others) | final
+        for name in self._vectors:
+            with suppress(BadEvent):
+                features = vectors.gathered(features, name)
         try:
             return self._converted(features)
         except BadEvent:
@@ -122,7 +147,10 @@ class Converter:
         converted: Flat = {
             name: result
             for name, value in features.items()
-            if value is not None and (result := converter(name, rest)(name, value)) is not None
+            if value is not None
+            # A vector needs no conversion, and only a field that is meant for it takes it.
+            and (result := value if type(value) is Ext else converter(name, rest)(name, value))
+            is not None
         }
         for joint, members in self._joints.items():
             converted |= self._combination(joint, members, features)
@@ -130,7 +158,11 @@ class Converter:
 
     def _combination(self, joint: str, members: tuple[str, ...], features: Flat) -> Flat:
         if members == (REST,):
-            members = tuple(name for name in features if name not in self._declared)
+            members = tuple(
+                name
+                for name, value in features.items()
+                if name not in self._declared and type(value) is not Ext
+            )
         values = {name: self._member(name, features.get(name)) for name in sorted(members)}
         if not values or None in values.values():
             return {}

@@ -1,19 +1,24 @@
 """An event's features, flat and packed.
 
-Packed features are one MessagePack map of names to booleans, numbers and strings.
+Packed features are one MessagePack map of names to booleans, numbers, strings and vectors.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+import numpy as np
+from msgspec.msgpack import Ext
 
 from stream_nb.errors import BadEvent, StateError, quoted
+from stream_nb.model.layout import EMBEDDING, VECTOR_NUMBERS
 
-Value = str | float | int | bool | None
+Scalar = str | float | int | bool | None
+Value = Scalar | Ext
 Flat = dict[str, Value]
 
 MEMBER = "\x1f"  # joins a joint's name to a member's
+ENCODED = "\x1e"  # joins a text's name to its encoder's digest, to name its vector
 MAX_DEPTH = 16
 MAX_NAME = 1024
 
@@ -35,12 +40,23 @@ def _narrowed(value: Value) -> Value:
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 
-def unpack(packed: bytes) -> Flat:
+def unpack(packed: bytes, *, embeddings: bool = False) -> Flat:
+    """Returns the features as they came, unless the `embeddings` that were added are wanted."""
     try:
         flat: Flat = _decode(packed)
     except (msgspec.DecodeError, UnicodeError):
         raise StateError("the stored features of an event are corrupt") from None
-    return flat
+    if embeddings or ord(ENCODED) not in packed:
+        return flat
+    return {
+        name: value
+        for name, value in flat.items()
+        if type(value) is not Ext or value.code != EMBEDDING
+    }
+
+
+def has_embeddings(packed: bytes) -> bool:
+    return ord(ENCODED) in packed and len(unpack(packed)) < len(unpack(packed, embeddings=True))
 
 
 def spelled(value: object) -> str:
@@ -53,6 +69,8 @@ def spelled(value: object) -> str:
         return "true" if value else "false"
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
+    if isinstance(value, Ext):
+        return f"[{', '.join(map(str, np.frombuffer(value.data, VECTOR_NUMBERS[value.code])))}]"
     return str(value)
 
 

@@ -5,17 +5,20 @@ import numpy as np
 from stream_nb.compiled import Array, kernel
 from stream_nb.errors import StateError
 from stream_nb.model.input.characters import NORMAL
+from stream_nb.model.input.derived import with_derived
 from stream_nb.model.input.features import MAX_NAME
-from stream_nb.model.input.fields import Fields
+from stream_nb.model.input.fields import DESCRIPTIONS, INTERACTIONS, Fields
 from stream_nb.model.input.tokens import in_normal_form
 from stream_nb.model.input.unpacking import read_feature, read_width
-from stream_nb.model.layout import FIELD_VALUE, Routed, find_sorted
+from stream_nb.model.layout import FIELD_VALUE, STRING, Routed, find_sorted
 
 _CORRUPT = -1
 
 
 class Router:
-    def __init__(self, fields: Fields, max_fields: int) -> None:
+    def __init__(self, fields: Fields, max_fields: int, interacts: bool = False) -> None:
+        self.interacts = interacts
+        self._interactions = np.zeros(0, np.int64)  # their fields, once there are two others
         self._fields = fields
         self._max_fields = max_fields
         self._routes: dict[int, list[int]] = {}
@@ -30,10 +33,15 @@ class Router:
         if astray:
             if self._add_routes(joined, values[values["field"] < 0], steps):
                 values, astray, all_normal = self._read(joined, sizes, steps)
-            lost = values["field"] < 0
+            lost = (values["field"] < 0) & (values["kind"] <= STRING)
             self.dropped += int(np.count_nonzero(steps["weight"][values["step"][lost]] > 0))
-            values = _only(values, ~lost, steps)
-        if self._fields.revisions.count:
+        fields, described = self._fields, self._fields.ids.get(DESCRIPTIONS, -1)
+        is_due = self.interacts and not len(self._interactions) and len(fields) - fields.derived > 1
+        if is_due and INTERACTIONS[0].part not in fields.left_out:
+            self._interactions = np.array([fields.add(field) for field in INTERACTIONS])
+        if astray or len(self._interactions) or described >= 0:
+            values = with_derived(values, steps, self._interactions, described, ~steps["is_old"])
+        if fields.revisions.count:
             values = self._as_learned(values, steps, source)
         return Routed(joined, values, all_normal)
 
@@ -66,7 +74,7 @@ class Router:
             ].tolist():
                 name = joined[start:end].decode(errors="replace")
                 wanted = fields.counting(name, kind) if len(name) <= MAX_NAME else []
-                room = teaches and len(fields) + len(wanted) <= self._max_fields
+                room = teaches and len(fields) - fields.derived + len(wanted) <= self._max_fields
                 if wanted and (room or wanted[0] in fields.ids):
                     self._routes[key] = [fields.add(field) for field in wanted]
         if len(self._routes) > known:

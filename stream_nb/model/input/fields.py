@@ -11,7 +11,8 @@ import numpy as np
 from stream_nb.model import layout
 from stream_nb.model.families import registry
 from stream_nb.model.generations import Generations
-from stream_nb.model.input.features import MEMBER
+from stream_nb.model.input.embedding import Embedder
+from stream_nb.model.input.features import ENCODED, MEMBER
 from stream_nb.model.layout import FIELD, name_key, resized
 from stream_nb.settings.model import REST, FeatureSettings, ModelSettings
 
@@ -34,22 +35,51 @@ class Field(NamedTuple):
     @property
     def declared_as(self) -> str:
         """Returns the field's name in the settings. A member belongs to its joint."""
+        if self.type == "embedding":
+            return self.name.rpartition(ENCODED)[0]
         return self.name.partition(MEMBER)[0] if self.type == "member" else self.name
+
+    @property
+    def is_derived(self) -> bool:
+        return self in DERIVED
+
+    @property
+    def is_feature(self) -> bool:
+        """Says whether events have a value of this name."""
+        return self.type not in ("joint", "member", "embedding") and not self.is_derived
+
+    @property
+    def part(self) -> str:
+        """Names what a new model either takes over as a whole, or learns again."""
+        return (
+            f"the vectors of {self.declared_as}" if self.type == "embedding" else self.declared_as
+        )
+
+
+# No feature has these fields. Their names are what explanations show.
+INTERACTIONS = Field("(interactions)", "pairs"), Field("(interactions)", "covariance")
+DESCRIPTIONS = Field("(descriptions)", "descriptions")
+DERIVED = (*INTERACTIONS, DESCRIPTIONS)
 
 
 class Fields:
     def __init__(self, model: ModelSettings, declared: Mapping[str, FeatureSettings]) -> None:
         self._model = model
         self._declared = declared
+        self.embedder = Embedder(declared)
+        self.derived = 0  # how many there are; no cap counts them
         self.ids: dict[Field, int] = {}
         self.names: list[Field] = []
         self._rows = np.zeros(16, FIELD)
         self.rows = self._rows[:0]
         self.revisions = Generations()  # of the declarations
-        self.left_out: Set[str] = frozenset()  # names that another model counts for this one
+        self.left_out: Set[str] = frozenset()  # the parts that another model counts for this one
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def types(self) -> list[str]:
+        return [field.type for field in self.names]
 
     def declaration(self, name: str) -> FeatureSettings | None:
         return self._declared.get(name, self._declared.get(REST))
@@ -58,19 +88,24 @@ class Fields:
         """Returns the fields that count a packed feature."""
         joint, is_member, _ = name.partition(MEMBER)
         declared = self.declaration(name)
-        if is_member and joint in self._declared and self._declared[joint].type == "joint":
+        if kind == layout.EMBEDDING:
+            fields = [Field(name, "embedding")] * (name in self.embedder.names.values())
+        elif kind == layout.VECTOR:
+            fields = [Field(name, "vector")] if declared and declared.type == "vector" else []
+        elif is_member and joint in self._declared and self._declared[joint].type == "joint":
             fields = [Field(name, "member")]
         elif declared is None:
             fields = [Field(name, field_type) for field_type in _UNDECLARED_TYPES[kind]]
         else:
             fields = [] if declared.type == "ignore" else [Field(name, declared.type)]
-        return [field for field in fields if field.declared_as not in self.left_out]
+        return [field for field in fields if field.part not in self.left_out]
 
     def add(self, field: Field) -> int:
         if field not in self.ids:
             traits = self._traits(field)
             self.ids[field] = count = len(self.names)
             self.names.append(field)
+            self.derived += field.is_derived
             if count == len(self._rows):
                 self._rows = resized(self._rows, 2 * count)
             self.rows = self._rows[: count + 1]
@@ -79,14 +114,18 @@ class Fields:
         return self.ids[field]
 
     def _traits(self, field: Field) -> dict[str, object]:
-        declared = None if field.type == "member" else self.declaration(field.name)
+        is_declarable = field.type not in ("member", "embedding") and not field.is_derived
+        declared = self.declaration(field.name) if is_declarable else None
         options = declared or FeatureSettings()
         family = registry.family_of(field.type, options)
         traits = {
             "key": name_key(*field),
             "group": name_key(field.name.partition(MEMBER)[0]),
             "family": registry.FAMILIES.index(family),
-            "born": self.revisions.count,
+            # An event was learned with its embedding if it has one, whenever the field came.
+            "born": 0 if field.type == "embedding" else self.revisions.count,
+            "is_number": field.type == "gaussian",
+            "first_weight": 1,
             **self._prior(field, options),
             **family.traits(field.type, options),
         }

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import NoneType
 from typing import Any, NamedTuple
 
+from msgspec.msgpack import Ext
+
 from stream_nb.errors import BadEvent, quoted
 from stream_nb.model.input.features import Value, spelled
 
@@ -14,7 +16,7 @@ _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False),
 }
-_KINDS = {str: "text", bool: "a boolean", int: "a number", float: "a number"}
+_KINDS = {str: "text", bool: "a boolean", int: "a number", float: "a number", Ext: "a list"}
 
 ANY_TYPE = frozenset((*_KINDS, NoneType))
 
@@ -49,7 +51,7 @@ def number(name: str, value: Any) -> float | None:
         return None
     try:
         found = float(value)
-    except (ValueError, OverflowError):
+    except (ValueError, TypeError, OverflowError):
         raise mismatch(name, value, "a number") from None
     return found if math.isfinite(found) else None
 

@@ -70,4 +70,4 @@ def _is_kept(text: Array, value: Row, kept: Array, normal: Array) -> Row:
         return kept[_STR] and in_normal_form(text, value, normal)
     if value.kind == NUMBER:
         return kept[_FLOAT if text[value.start] == FLOAT_TAG else _INT]
-    return value.kind == BOOLEAN and kept[_BOOL]
+    return value.kind > STRING or (value.kind == BOOLEAN and kept[_BOOL])

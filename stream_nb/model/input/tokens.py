@@ -3,6 +3,7 @@
 What a text is cut into is part of the stored format. Another way of cutting needs a new edition.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from stream_nb.model.input.characters import (
 )
 from stream_nb.model.layout import (
     BIN,
+    FIELD_VALUE,
     HASH_START,
     RICH,
     STRING,
@@ -71,6 +73,16 @@ def cut(routed: Routed, fields: Array, max_tokens: int, edition: int) -> Tokens:
         if count >= 0:
             return Tokens(text, tokens[:count], cut_short)
         room *= 3
+
+
+def cut_texts(texts: Sequence[str], traits: Array, edition: int) -> tuple[Array, Array]:
+    """Returns the tokens that one field cuts these texts into, and the text that each is from."""
+    encoded, values = [text.encode() for text in texts], np.zeros(len(texts), FIELD_VALUE)
+    values["end"] = np.cumsum([len(text) for text in encoded])
+    values["start"][1:], values["kind"] = values["end"][:-1], STRING
+    routed = normalised(Routed(b"".join(encoded), values, False), traits, edition)
+    tokens = cut(routed, traits, len(routed.joined) * 3, edition).tokens
+    return tokens, np.arange(len(texts)).repeat(values["end_token"] - values["first_token"])
 
 
 def normalised(routed: Routed, fields: Array, edition: int) -> Routed:

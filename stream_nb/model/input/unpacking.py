@@ -3,7 +3,16 @@
 import numpy as np
 
 from stream_nb.compiled import Array, part
-from stream_nb.model.layout import BOOLEAN, NUMBER, STRING, Row, combine, hash_span
+from stream_nb.model.layout import (
+    BOOLEAN,
+    EMBEDDING,
+    NUMBER,
+    STRING,
+    VECTOR,
+    Row,
+    combine,
+    hash_span,
+)
 
 FLOAT_TAG = 0xCB
 _LARGEST = 1e100  # its square, times the largest weight, must stay finite
@@ -80,6 +89,8 @@ def read_value(text: Array, position: int, end: int, value: Row) -> int:
             number = np.float64(np.int64(bits) << (64 - 8 * width) >> (64 - 8 * width))
         value.kind = NUMBER if np.isfinite(number) else -1
         value.number = min(max(number, -_LARGEST), _LARGEST) + 0.0  # adding 0.0 turns -0.0 to 0.0
+    elif 0xC7 <= tag <= 0xC9 or 0xD4 <= tag <= 0xD8:
+        return _read_extension(text, position, end, value)
     else:
         length, position = _length(text, position, end, True)
         if length < 0:
@@ -90,3 +101,15 @@ def read_value(text: Array, position: int, end: int, value: Row) -> int:
             high |= string[index]
         value.normal = high < 0x80
     return np.int64(value.end)  # type: ignore[return-value]
+
+
+@part
+def _read_extension(text: Array, position: int, end: int, value: Row) -> Row:
+    tag = np.int64(text[position])
+    width = 1 << int(tag - 0xC7) if tag <= 0xC9 else 0  # of its length, unless the tag says that
+    start = position + width + 2
+    if start > end or not VECTOR <= text[start - 1] <= EMBEDDING:
+        return -1
+    length = np.int64(_big_endian(text, position + 1, width)) if width else 1 << int(tag - 0xD4)
+    value.kind, value.start, value.end = text[start - 1], start, start + length
+    return start + length if start + length <= end else -1

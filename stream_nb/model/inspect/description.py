@@ -7,8 +7,7 @@ import numpy as np
 from stream_nb.errors import InputError, quoted
 from stream_nb.model.calibration.parameters import VALUE
 from stream_nb.model.families.family import Description, Inquiry, Now
-from stream_nb.model.input.features import pack
-from stream_nb.model.input.fields import SMOOTHINGS
+from stream_nb.model.input.fields import INTERACTIONS, SMOOTHINGS
 from stream_nb.model.inspect.top_features import live_columns, top_features
 from stream_nb.model.model import Model
 from stream_nb.settings.model import FeatureSettings
@@ -29,10 +28,11 @@ def describe(
     """
     model.fit()
     names, columns = model.classes.names, live_columns(model)
-    listed = [number for number, field in enumerate(model.fields.names) if field.type != "member"]
-    _require_known("field", fields, [model.fields.names[number].name for number in listed])
+    every = model.fields.names
+    listed = [n for n, field in enumerate(every) if field.type != "member" and not field.is_derived]
+    _require_known("field", fields, [every[number].declared_as for number in listed])
     _require_known("class", classes, [names[column] for column in columns])
-    chosen = [number for number in listed if model.fields.names[number].name in fields]
+    chosen = [number for number in listed if every[number].declared_as in fields]
     shown = {names[column]: column for column in columns if not classes or names[column] in classes}
     options = model.settings.model
     return {
@@ -43,6 +43,12 @@ def describe(
         "classes": _classes(model, columns),
         "field_count": len(listed),
         "fields": [_field(model, number, shown, top) for number in chosen or listed[:MAX_FIELDS]],
+        "interactions": {
+            field.type: float(model.calibration.weights[model.fields.ids[field], VALUE])
+            for field in INTERACTIONS
+            if field in model.fields.ids
+        },
+        "encoders": dict(model.embedder.digests),
         "telling": {
             name: [feature._asdict() for feature in found]
             for name, found in top_features(model, top, fields).items()
@@ -60,7 +66,7 @@ def _require_known(kind: str, wanted: Sequence[str], known: list[str]) -> None:
 
 
 def _classes(model: Model, columns: list[int]) -> dict[str, Description]:
-    priors = np.exp(model.score([pack({})], [model.clock.latest]).log_priors[0])
+    priors = np.exp(model.classes.log_priors(model.clock.scale))
     biased = model.calibration.enabled and model.settings.model.class_prior == "learned"
     return {
         model.classes.names[column]: {
@@ -74,7 +80,7 @@ def _classes(model: Model, columns: list[int]) -> dict[str, Description]:
 
 
 def _field(model: Model, field: int, columns: dict[str, int], top: int) -> Description:
-    name, field_type = model.fields.names[field]
+    name, field_type = model.fields.names[field].declared_as, model.fields.names[field].type
     options = model.fields.declaration(name) or FeatureSettings()
     now = Now(model.clock.scale, len(live_columns(model)))
     fields = model.fields.rows.view(np.recarray)

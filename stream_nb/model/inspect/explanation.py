@@ -8,11 +8,19 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.model import layout
-from stream_nb.model.calibration.score_rows import field_at, read_row
+from stream_nb.model.calibration.score_rows import field_at, read_row, trust_in_counts
 from stream_nb.model.input.spellings import spelling
 from stream_nb.model.model import Model, Scores
 
 Part = dict[str, Any]
+
+# What stands for the value of a field whose evidence has no parts to show.
+_WHOLES = {
+    "embedding": "(its meaning)",
+    "vector": "(a vector)",
+    "pairs": "(pairs of values)",
+    "covariance": "(the numbers together)",
+}
 
 
 def explain(
@@ -57,21 +65,32 @@ def _parts(
     tokens: list[Part] = []
     by_name: dict[str, Part] = {}
     for value, weight, by_class in zip(values[values["known"] > 0], weights, evidence, strict=True):
-        name, field_type = model.fields.names[value["field"]]
-        if field_type == "text":
-            if model.calibration.enabled:
-                weight = weight / np.sqrt(value["known"])
+        field = model.fields.names[value["field"]]
+        name, odds = field.declared_as, float(by_class[pair[0]] - by_class[pair[1]])
+        if field.type in _WHOLES:
+            tokens.append({"field": name, "value": _WHOLES[field.type], "weight": odds})
+        elif field.type in ("text", "descriptions"):
+            if model.calibration.enabled and field.type == "text":
+                labels, described = work.steps["learned"][step], len(model.classes.declared)
+                weight = weight * trust_in_counts(labels, described) / np.sqrt(value["known"])
+            if field.is_derived:
+                name = work.text[value["name_start"] : value["name_end"]].tobytes().decode()
             tokens += (
-                {"field": name, "token": token, "weight": float(weight * odds)}
-                for token, odds in _tokens(scores, value, pair)
+                {"field": name, "token": token, "weight": float(weight * amount)}
+                for token, amount in _tokens(scores, value, pair)
             )
         else:
             span = work.text[value["start"] : value["end"]].tobytes()
             is_text = value["kind"] == layout.STRING
             given = span.decode(errors="ignore")[:255] if is_text else msgspec.msgpack.decode(span)
             part = by_name.setdefault(name, {"field": name, "value": given, "weight": 0.0})
-            part["weight"] += float(by_class[pair[0]] - by_class[pair[1]])
-    return [*tokens, *by_name.values()]
+            part["weight"] += odds
+    # A word may have counts, and be in a description too.
+    merged: dict[tuple[object, ...], Part] = {}
+    for part in tokens:
+        key = part["field"], part.get("token"), part.get("value")
+        merged.setdefault(key, part | {"weight": 0.0})["weight"] += part["weight"]
+    return [*merged.values(), *by_name.values()]
 
 
 def _tokens(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from stream_nb.model.families.keyed import KeyedTable
+from stream_nb.model.families.multivariate.family import Multivariate
 from stream_nb.model.families.sums import SumsTable
 from stream_nb.model.input.tokens import LENGTH, NOTE
 from stream_nb.model.model import Model
@@ -15,11 +16,13 @@ def learned_shares(model: Model) -> dict[str, float]:
     for family in model.in_use:
         if isinstance(family, SumsTable):
             events += family.sums[:, :, 0, 0].sum(axis=1)
+        elif isinstance(family, Multivariate):
+            events[list(family.sums)] += [sums.weights.sum() for sums in family.sums.values()]
         elif isinstance(family, KeyedTable):
             events += _events(model, family)
     shares: dict[str, float] = {}
     for field, count in zip(model.fields.names, events.tolist(), strict=True):
-        if labels and field.type not in ("joint", "member"):
+        if labels and field.is_feature:
             shares[field.name] = max(shares.get(field.name, 0), min(count / labels, 1))
     return shares
 

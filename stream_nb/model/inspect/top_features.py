@@ -47,8 +47,9 @@ def top_features(
 
 
 def live_columns(model: Model) -> list[int]:
-    """Returns the columns of the classes that have a label, sorted by name."""
-    return [column for column in model.classes.by_name.tolist() if model.classes.labels[column]]
+    """Returns the columns of the classes that can be predicted, sorted by name."""
+    are_live = model.classes.are_live
+    return [column for column in model.classes.by_name.tolist() if are_live[column]]
 
 
 def _strongest(

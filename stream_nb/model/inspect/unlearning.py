@@ -33,7 +33,7 @@ def objection(
 
 
 def _uncounted(model: Model, features: bytes, work: Work) -> list[str]:
-    if len(model.fields) + 2 > model.settings.model.max_fields:
+    if len(model.fields) - model.fields.derived + 2 > model.settings.model.max_fields:
         return []
     counted = {model.fields.names[field].name for field in work.values["field"]}
     return [

@@ -2,21 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from stream_nb.errors import StateError, printable
 from stream_nb.model.forgetting import Clock
+from stream_nb.model.input import embedding
 from stream_nb.model.input.conversion import Converter
 from stream_nb.model.input.features import MEMBER
-from stream_nb.model.input.fields import Field
+from stream_nb.model.input.fields import INTERACTIONS, Field
 from stream_nb.settings import Settings
 from stream_nb.settings.model import REST, FeatureSettings
 
-SECTIONS = {"model", "features", "decision"}
+SECTIONS = {"model", "features", "classes", "decision"}
 
 Change = tuple[str, object, object]  # the dotted setting, before and after; None is unset
 
 _PRIORS = {"smoothing", "alpha", "prior"}
+_ENCODING = ("encoder", "encoding")  # these shape a text's vectors, and not its tokens
 _CHANGES_NAMED = 5
 
 
@@ -46,22 +48,44 @@ def digest(settings: Settings) -> str:
     return hashlib.blake2b(text.encode(), digest_size=4).hexdigest()
 
 
-def check_fingerprint(saved: Settings, given: Settings, fields: Iterable[Field]) -> None:
+def check_fingerprint(
+    saved: Settings, given: Settings, fields: Iterable[Field], digests: Mapping[str, str]
+) -> None:
     """Refuses settings that would count these fields in another way.
 
-    A field that is no longer counted at all is no change: its counts are dropped.
+    A field that is no longer counted at all is no change: its counts are dropped. The `digests`
+    are those of the saved encoders.
     """
     counts = Converter(given.features, given.model.calibrate).counts
     changes = {
         change[0]: change
         for field in fields
-        if counts(field.declared_as)
-        for change in field_changes(saved, given, field)
+        if counts(field.declared_as) and not field.is_derived
+        for change in (
+            *field_changes(saved, given, field),
+            *encoder_changes(saved, given, field.declared_as, digests),
+        )
     }
     if not same_half_life(saved, given):
         changes[""] = ("model.half_life", saved.model.half_life, given.model.half_life)
     if changes:
         raise ChangedMeaning(list(changes.values()))
+
+
+def encoder_changes(
+    saved: Settings, given: Settings, name: str, digests: Mapping[str, str]
+) -> list[Change]:
+    """Another name for the same weights, such as a folder with a copy of them, is no change."""
+    before, after = (own.features.get(name, FeatureSettings()) for own in (saved, given))
+    changes = [
+        (f"features.{name}.{option}", getattr(before, option), getattr(after, option))
+        for option in _ENCODING
+        if getattr(before, option) != getattr(after, option)
+    ]
+    may_be_a_copy = (
+        changes and before.encoder and after.encoder and before.encoding == after.encoding
+    )
+    return [] if may_be_a_copy and embedding.loaded(after).digest == digests.get(name) else changes
 
 
 def may_lose(saved: Settings, given: Settings) -> bool:
@@ -80,6 +104,8 @@ def _losses(saved: Settings, given: Settings, *others: Settings) -> set[tuple[st
     declared = [field for own in (saved, given, *others) for field in own.features.items()]
     names = {REST, *(name for field, options in declared for name in (field, *options.fields))}
     fields = {(name, REST) for name in names if before.counts(name) and not after.counts(name)}
+    if saved.model.interacts and not given.model.interacts:
+        fields.add((INTERACTIONS[0].name, REST))
     return fields | (given.model.merged_classes().items() - saved.model.merged_classes().items())
 
 
@@ -88,8 +114,9 @@ def same_half_life(saved: Settings, given: Settings) -> bool:
 
 
 def same_declarations(saved: Settings, given: Settings) -> bool:
+    unshaping = {*_PRIORS, *_ENCODING}
     before, after = (
-        {name: field.model_dump(exclude=_PRIORS) for name, field in settings.features.items()}
+        {name: field.model_dump(exclude=unshaping) for name, field in settings.features.items()}
         for settings in (saved, given)
     )
     has_joints = any(field["type"] == "joint" for field in after.values())
@@ -119,7 +146,7 @@ def _counting(settings: Settings, name: str, field_type: str) -> dict[str, objec
     if declared is None:
         return {"type": None}
     members = {member: settings.features.get(member) for member in sorted(declared.fields)}
-    return declared.model_dump(mode="json", exclude=_PRIORS) | {
+    return declared.model_dump(mode="json", exclude={*_PRIORS, *_ENCODING}) | {
         "fields": [
             f"{member} as {options.type} {options.edges}"
             if options and options.type in ("boolean", "binned")

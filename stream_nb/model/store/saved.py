@@ -10,13 +10,13 @@ import msgspec
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.errors import InputError, StateError
+from stream_nb.errors import InputError, StateError, quoted
 from stream_nb.model.calibration.online import SavedCalibration
 from stream_nb.model.families.family import Origin, Placing, Stored, stored_counts
 from stream_nb.model.forgetting import Clock, era_factor
 from stream_nb.model.generations import Generations
 from stream_nb.model.input.characters import ROLES
-from stream_nb.model.input.fields import Field
+from stream_nb.model.input.fields import DERIVED, Field
 from stream_nb.model.model import Model
 from stream_nb.model.store import fingerprint
 from stream_nb.settings import Settings
@@ -50,6 +50,8 @@ class SavedModel(msgspec.Struct):
     base_calibration: SavedCalibration | None = None
     merges_used: list[str] | None = None
     former_merges: dict[str, tuple[str | None, dict[int, Natural]]] = {}
+    encoders: dict[str, str] = {}  # by the name of each text that has one: its digest
+    interacts: bool = False  # its interactions hold the labels from their fields' revision on
 
     def own_settings(self) -> Settings:
         try:
@@ -77,7 +79,9 @@ def parse(data: bytes) -> SavedModel:
 def counted_fields(model: Model) -> list[Field]:
     model.fit()
     numbers = sorted(number for family in model.in_use for number in family.counted().tolist())
-    return [model.fields.names[number] for number in numbers]
+    # Where a derived field comes among the others depends on how the events were batched.
+    fields = (model.fields.names[number] for number in numbers)
+    return sorted(fields, key=lambda field: (field.is_derived, field.type == "embedding"))
 
 
 def export(model: Model, keep: Callable[[Field], bool] = lambda field: True) -> SavedModel:
@@ -101,7 +105,11 @@ def export(model: Model, keep: Callable[[Field], bool] = lambda field: True) -> 
         },
         moments=b"",
         calibration=model.calibration.export(classes.keys),
-        typed_labels={name: label for name, label in model.typed_labels.items() if name in live},
+        typed_labels={
+            name: label
+            for name, label in model.typed_labels.items()
+            if name in live or name in classes.declared
+        },
         edition=model.edition,
         revision=model.fields.revisions.count,
         revisions=list(model.fields.revisions.marks),
@@ -109,6 +117,8 @@ def export(model: Model, keep: Callable[[Field], bool] = lambda field: True) -> 
         base_calibration=model.calibration.base,
         merges_used=sorted(classes.merges_used),
         former_merges=dict(classes.former_merges),
+        encoders=dict(sorted(model.embedder.digests.items())),
+        interacts=model.settings.model.interacts,
     )
 
 
@@ -125,10 +135,16 @@ def restore(saved: SavedModel, settings: Settings | None = None) -> Model:
     model = Model(settings, saved.edition)
     model.serials = dict(saved.serials)
     model.fields.revisions = Generations(saved.revision, saved.revisions)
+    model.embedder.expect(saved.encoders)
+    model.typed_labels = {
+        name: label for name, label in saved.typed_labels.items() if name in model.classes.declared
+    }
     add(model, saved, Origin.SAVED)
+    model.converter.lengths |= model.vector_lengths
     has_joints = any(field.type == "joint" for field in own.features.values())
     gains_members = has_joints and own.model.calibrate and saved.base_calibration is None
-    if gains_members or not fingerprint.same_declarations(own, settings):
+    gains_interactions = settings.model.interacts and not keeps_interactions(model, saved)
+    if gains_members or gains_interactions or not fingerprint.same_declarations(own, settings):
         model.fields.revisions.begin(saved.serials)
     model.calibration.adopt(saved.calibration, model.classes.keys)
     model.calibration.base = saved.base_calibration or saved.calibration
@@ -143,6 +159,14 @@ def restore(saved: SavedModel, settings: Settings | None = None) -> Model:
     return model
 
 
+def keeps_interactions(model: Model, saved: SavedModel) -> bool:
+    """No field's share in them can be taken out, so they start anew when a field is dropped."""
+    own = (field.declared_as for field in saved.field_names() if not field.is_derived)
+    return (
+        saved.interacts and model.settings.model.interacts and all(map(model.converter.counts, own))
+    )
+
+
 def check_usable(saved: SavedModel, settings: Settings) -> None:
     """Raises ChangedMeaning if `restore` would."""
     _usable(saved, saved.own_settings(), settings)
@@ -151,12 +175,18 @@ def check_usable(saved: SavedModel, settings: Settings) -> None:
 def merge(model: Model, saved: SavedModel) -> None:
     """Adds the counts. Calibration is no sum, so the model keeps its own, if it has any."""
     # Under our settings first, because a model that is refused must leave ours as it was.
-    saved = export(restore(saved, model.settings))
+    saved = export(theirs := restore(saved, model.settings))
     model.classes.check(*saved.classes)
-    fields, cap = len({*model.fields.names, *saved.fields}), model.settings.model.max_fields
-    if fields > max(cap, len(model.fields)):
+    if saved.encoders != model.embedder.digests:
+        raise StateError("it was learned with another encoder, though of the same name")
+    for name, length in theirs.vector_lengths.items():
+        if (ours := model.vector_lengths.get(name, length)) != length:
+            raise StateError(f"its {quoted(name)} has {length:,} numbers, and ours has {ours:,}")
+    fields = len({*model.fields.names, *saved.fields} - {*DERIVED})
+    if fields > max(model.settings.model.max_fields, len(model.fields) - model.fields.derived):
         raise StateError(f"the sum would have {fields:,} fields; raise model.max_fields")
     add(model, saved, Origin.OTHER)
+    model.converter.lengths |= model.vector_lengths
     if not model.calibration.updates:
         model.calibration.adopt(saved.calibration, model.classes.keys)
 
@@ -183,7 +213,7 @@ def add(model: Model, saved: SavedModel, origin: Origin, *, labels: bool = True)
 
 def _usable(saved: SavedModel, own: Settings, settings: Settings) -> SavedModel:
     try:
-        fingerprint.check_fingerprint(own, settings, saved.field_names())
+        fingerprint.check_fingerprint(own, settings, saved.field_names(), saved.encoders)
     except fingerprint.ChangedMeaning:
         if not saved.moments:
             raise
@@ -195,8 +225,9 @@ def _usable(saved: SavedModel, own: Settings, settings: Settings) -> SavedModel:
 def _add_fields(model: Model, saved: SavedModel, origin: Origin) -> Array:
     """Adds the saved fields. Returns our number for each, or -1 if we do not count it."""
     fields, numbers = model.fields, np.full(len(saved.fields), -1)
+    interacts = keeps_interactions(model, saved)
     for place, field in enumerate(saved.field_names()):
-        if model.converter.counts(field.declared_as):
+        if interacts if field.is_derived else model.converter.counts(field.declared_as):
             numbers[place] = number = fields.add(field)
             if origin is not Origin.OTHER:
                 own = origin is Origin.SAVED and saved.born

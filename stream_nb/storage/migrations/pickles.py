@@ -28,6 +28,8 @@ _MOVED: dict[str, dict[str, tuple[str, str]]] = {
 }
 
 _ADDED = {
+    "classes": None,
+    "interactions": True,
     "merge_classes": None,
     "thresholds": None,
     "otherwise": None,

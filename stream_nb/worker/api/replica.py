@@ -24,6 +24,11 @@ class Replica:
         self._lock = threading.Lock()
         self._engine: Engine | None = None
 
+    @property
+    def vector_lengths(self) -> dict[str, int]:
+        with self._lock:
+            return engine.model.vector_lengths if (engine := self._engine) else {}
+
     def copy(self, live: Engine) -> None:
         self._engine = None  # so that three models are never in memory
         key, models = live.champion, Models(copy.deepcopy(live.models.numbering))

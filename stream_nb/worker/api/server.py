@@ -72,6 +72,7 @@ class Application:
     def _predict(self, environ: WSGIEnvironment) -> Answer:
         body = environ["wsgi.input"].read()
         with self._building:
+            self._builder.expect(self._replica.vector_lengths)
             events, rejections = self._builder.build([Record(body, self._input, 0, 0, time.time())])
         for rejection in rejections:
             too_large = rejection.reason == "too_large"

@@ -35,7 +35,7 @@ class Lockstep:
         # Where few records have labels, the labels in a slice still grow with those before it.
         ours = max(engine.model.learned * len(engine.partitions) / self._partitions, self._records)
         size = max(int(_SLICE_SHARE * ours), _LEAST_RECORDS)
-        return size if size < self._state.settings.worker.batch_records else None
+        return size if size < self._state.settings.batch_records else None
 
     def took(self, records: int) -> None:
         self._records += records

@@ -25,7 +25,7 @@ class FieldWatch:
         """Declared fields come first, then the others as the model learned them."""
         if fields is self._fields and len(fields) == len(self._slot_of):
             return
-        names = [field.name for field in fields.names if field.type != "member"]
+        names = [field.name for field in fields.names if field.is_feature or field.type == "joint"]
         for name in sorted(names, key=lambda name: fields.declaration(name) is None):
             if len(self._slots) < MAX_WATCHED:
                 self._slots.setdefault(name, len(self._slots))

@@ -23,6 +23,7 @@ from stream_nb.worker.monitoring.quality import BINS
 _CAPS = (
     "vocabulary",
     "category_values",
+    "pairs",
     "fields",
     "classes",
     "tokens",

@@ -1,0 +1,1 @@
+"""Numbers that vary together: a multivariate Gaussian, for vectors and for a table's columns."""

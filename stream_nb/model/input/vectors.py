@@ -1,0 +1,61 @@
+"""Reads a list of numbers as one value. Its bytes are part of the stored format."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.msgpack import Ext
+
+from stream_nb.errors import BadEvent, quoted
+from stream_nb.model.input import scalars
+from stream_nb.model.input.features import Flat, Value
+from stream_nb.model.layout import VECTOR, VECTOR_NUMBERS
+
+MAX_DIMENSIONS = 4096
+
+_NUMBERS = VECTOR_NUMBERS[VECTOR]
+
+
+def gathered(features: Flat, name: str) -> Flat:
+    """Returns the features with one vector in place of `name.0`, `name.1` and so on."""
+    if (first := f"{name}.0") not in features:
+        return features
+    rest, numbers, member = features.copy(), list[Value](), first
+    while member in rest:
+        numbers.append(rest.pop(member))
+        member = f"{name}.{len(numbers)}"
+    # A table has empty cells where a row has no vector.
+    is_missing = all(number in (None, "") for number in numbers)
+    return rest if is_missing else rest | {name: _packed(name, numbers)}
+
+
+def vector(name: str, value: Value) -> Value:
+    """Takes a vector, or a text that spells one, as a table's cell does."""
+    if type(value) is Ext:
+        return value
+    if type(value) is not str:
+        raise scalars.mismatch(name, value, "a list of numbers")
+    numbers = value.strip().strip("[](){}").replace(",", " ").split()
+    return _packed(name, numbers) if numbers else None
+
+
+def length(value: Ext) -> int:
+    return len(value.data) // VECTOR_NUMBERS[value.code].itemsize
+
+
+def _packed(name: str, numbers: Sequence[Any]) -> Ext:
+    if len(numbers) > MAX_DIMENSIONS:
+        fact = f"{quoted(name)} has {len(numbers):,} numbers"
+        raise BadEvent("too_large", f"{fact}; a vector has at most {MAX_DIMENSIONS:,}")
+    try:
+        with np.errstate(over="ignore"):
+            found = np.array(numbers, _NUMBERS)
+    except (ValueError, TypeError, OverflowError):
+        raise BadEvent("bad_feature", f"{quoted(name)} is not a list of numbers") from None
+    if not (is_finite := np.isfinite(found)).all():
+        fact = f"number {is_finite.argmin() + 1:,} of {quoted(name)} is missing, NaN or too large"
+        raise BadEvent("bad_feature", f"{fact}; send a whole vector, or leave the field out")
+    return Ext(VECTOR, found.tobytes())
+
+
+AS_VECTOR = scalars.Conversion(vector)
