@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,8 +31,8 @@ class Encoder(Protocol):
         """
 
 
-def load(name: str, encoding: Literal["full", "static"] = "full") -> Encoder:
-    """Loads a folder, a hub name or `name@revision`, once in each process."""
+def load(name: str, encoding: str = "full") -> Encoder:
+    """Loads a folder, a hub name or `name@revision` as "full" or "static", once in a process."""
     with _loading:
         return _load(name, encoding)
 
@@ -42,8 +42,9 @@ def _load(name: str, encoding: str) -> Encoder:
     _import_the_extra()
     from stream_nb.encoders.files import find
     from stream_nb.encoders.full import FullEncoder
+    from stream_nb.encoders.static import StaticEncoder
 
-    return FullEncoder(find(name))
+    return StaticEncoder(find(name)) if encoding == "static" else FullEncoder(find(name))
 
 
 def _import_the_extra() -> None:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import mmap
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -46,11 +48,23 @@ class Files:
     def digest(self, recipe: str) -> str:
         """Identifies the vectors that the recipe makes from these files."""
         whole = hashlib.sha256(f"{recipe} {self.pooling()}".encode())
-        external = sorted(self.weights.parent.glob(self.weights.name + _EXTERNAL_DATA))
-        for path in (self.tokenizer, self.weights, *external):
+        for path in (self.tokenizer, self.weights, *self._external_data()):
             with self.reading(path), path.open("rb") as stream:
                 whole.update(hashlib.file_digest(stream, "sha256").digest())
         return whole.hexdigest()[:16]
+
+    def _external_data(self) -> list[Path]:
+        """Lists the other files of weights, which the graph names under the key "location"."""
+        with (
+            self.reading(self.weights),
+            self.weights.open("rb") as stream,
+            mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as graph,
+        ):
+            # In Protobuf, a short string follows its length.
+            starts = [it.end() for it in re.finditer(rb"\n\x08location\x12[\x01-\x7f]", graph)]
+            names = {os.fsdecode(graph[at : at + graph[at - 1]]) for at in starts}
+        paths = (self.weights.parent / name for name in sorted(names))
+        return [path for path in paths if path.is_file()]
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[None]:

@@ -1,7 +1,9 @@
 """Runs the encoder's network on every text."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import onnxruntime
@@ -11,6 +13,7 @@ from stream_nb.encoders.files import Files, refusal
 from stream_nb.encoders.tokens import Tokens
 
 _TOKENS_AT_ONCE = 1024
+_MAX_THREADS = 4
 
 
 class FullEncoder:
@@ -26,8 +29,14 @@ class FullEncoder:
             outputs = [it.name for it in self._session.get_outputs()]
             self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
             # The last token also shows whether the weights cover the tokenizer's vocabulary.
-            last = max(self._tokens.vocabulary.values())
-            self.dimensions: int = self.pooled([[last, last]] * 2).shape[1]
+            probes = np.linspace(0, self._tokens.count - 1, 8 * 19, dtype=np.int64).reshape(8, 19)
+            alone = np.concatenate([self._run(probe[None]) for probe in probes])
+            _, width = alone.shape
+        self.dimensions: int = width
+        # The batch changes a vector where a network is quantised, or sums over the tokens itself.
+        self._in_batches = False
+        with suppress(Exception):  # Some networks take only one text.
+            self._in_batches = np.array_equal(alone, self._run(probes))
         if self._pooling not in ("mean", "cls") and self._output != "sentence_embedding":
             raise refusal(
                 files.name,
@@ -49,7 +58,7 @@ class FullEncoder:
     def pooled(self, texts: list[list[int]]) -> NDArray[np.float32]:
         """Gives the unscaled vectors of texts that have equally many tokens."""
         ids = np.array([self._tokens.before + it + self._tokens.after for it in texts])
-        step = _TOKENS_AT_ONCE // ids.shape[1]
+        step = _TOKENS_AT_ONCE // ids.shape[1] if self._in_batches else 1
         return np.concatenate([self._run(ids[at : at + step]) for at in range(0, len(ids), step)])
 
     def _run(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
@@ -74,11 +83,15 @@ def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
     """Scales each row to length 1, or to zeros if it has no direction."""
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     usable = np.isfinite(lengths) & (lengths > 0)
-    return np.divide(vectors, lengths, out=np.zeros_like(vectors), where=usable)
+    scaled = np.zeros_like(vectors)
+    np.divide(vectors, lengths, out=scaled, where=usable)
+    return scaled
 
 
 def _session(files: Files) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Its errors are raised, and need not be printed too.
+    # By default it takes a thread for each of the host's cores, even in a small container.
+    options.intra_op_num_threads = min(_MAX_THREADS, os.cpu_count() or 1)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(files.weights, options, ["CPUExecutionProvider"])

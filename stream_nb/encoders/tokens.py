@@ -24,8 +24,8 @@ class Tokens:
             # The marks lead up to the first place where a text makes a difference.
             pairs = enumerate(zip(marks, compiled.encode("a").ids, strict=False))
             lead = next((at for at, (mark, token) in pairs if mark != token), len(marks))
+            self.count: int = max(compiled.get_vocab().values()) + 1
         self.before, self.after = marks[:lead], marks[lead:]
-        self.vocabulary = compiled.get_vocab()
         self._compiled = compiled
         self._truncation = Truncation(MAX_TOKENS - len(marks))
 
@@ -37,6 +37,13 @@ class Tokens:
                 part, add_special_tokens=False, truncation=self._truncation
             )
             yield start, [it.ids for it in encoded]
+
+    def spellings(self) -> list[str]:
+        """Gives each token as it would be written. A mark, or an unused id, is empty."""
+        known = set(self._compiled.get_vocab().values())
+        return [
+            self._compiled.decode([it] if it in known else []).strip() for it in range(self.count)
+        ]
 
 
 def _clean(text: str) -> str:
