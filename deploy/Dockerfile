@@ -2,17 +2,24 @@
 FROM python:3.11-slim AS base
 # Numba keys compiled kernels by CPU model. With "generic" they suit any host of this architecture.
 ENV PATH=/opt/stream-nb/bin:$PATH \
-    NUMBA_CPU_NAME=generic
+    NUMBA_CPU_NAME=generic \
+    HF_HOME=/opt/stream-nb/encoders
 
 FROM base AS build
 COPY pyproject.toml README.md /src/
 COPY stream_nb /src/stream_nb
 RUN python -m venv /opt/stream-nb \
-    && /opt/stream-nb/bin/pip install --no-cache-dir "/src[protobuf,msk]"
+    && /opt/stream-nb/bin/pip install --no-cache-dir "/src[protobuf,msk,embeddings]"
 COPY deploy/image /src/image
 RUN NUMBA_CACHE_DIR=/opt/stream-nb/kernels python /src/image/compile_kernels.py \
     && chmod -R a+rX /opt/stream-nb/kernels \
     && install -m 755 /src/image/entrypoint /opt/stream-nb/bin/entrypoint
+# A hub name, whose files then need no network. ENCODING=static adds its table.
+ARG ENCODER=""
+ARG ENCODING=full
+RUN python /src/image/fetch_encoder.py "$ENCODER" "$ENCODING" \
+    && mkdir -p "$HF_HOME" \
+    && chmod -R a+rX "$HF_HOME"
 
 FROM base
 COPY --from=build /opt/stream-nb /opt/stream-nb

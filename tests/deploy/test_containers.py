@@ -1,7 +1,10 @@
 """The Dockerfile, the compose file and the manifests, through their tools' parsers and schemas."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -11,6 +14,7 @@ from pydantic import ByteSize, TypeAdapter
 
 from stream_nb.settings.loading import load_settings, validate_settings
 from tests.deploy.files import DEPLOY, ROOT, run
+from tests.support.hub import NAME, serving
 
 KUBERNETES_VERSION = "1.34"
 
@@ -49,6 +53,38 @@ def test_the_build_context_holds_what_the_image_copies(instructions):
     patterns = (ROOT / ".dockerignore").read_text().splitlines()
     assert sources == {pattern[1:] for pattern in patterns if pattern.startswith("!")}
     assert all((ROOT / source).exists() for source in sources)
+
+
+def test_the_image_keeps_its_encoder_where_the_last_stage_looks(instructions):
+    base, build = ([step for step in instructions if step.cmd == cmd] for cmd in ("ENV", "RUN"))
+    home = dict(zip(base[0].value[::2], base[0].value[1::2], strict=True))["HF_HOME"]
+    (copy,) = (step for step in instructions if step.cmd == "COPY" and step.flags)
+    assert Path(home).is_relative_to(copy.value[0])
+    assert "embeddings]" in build[0].value[0]
+    arguments = [step.value[0].partition("=")[0] for step in instructions if step.cmd == "ARG"]
+    assert arguments == ["ENCODER", "ENCODING"]
+    assert any('fetch_encoder.py "$ENCODER" "$ENCODING"' in step.value[0] for step in build)
+
+
+def test_an_encoder_fetched_for_the_image_needs_no_hub_and_no_new_table(tmp_path):
+    def fetch(*arguments):
+        command = [sys.executable, DEPLOY / "image/fetch_encoder.py", *arguments]
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    home = tmp_path / "home"
+    with serving(tmp_path / "repository") as hub:
+        environment = {key: value for key, value in os.environ.items() if "HF_" not in key}
+        environment |= {"HF_HOME": str(home), "HF_ENDPOINT": hub.url}
+        assert fetch("", "full").returncode == 0
+        assert "ENCODING must be" in fetch(NAME, "fast").stderr
+        assert not hub.requests
+        first = fetch(NAME, "static")
+        assert "Fetching" in first.stderr
+        assert "making the static table" in first.stderr
+        hub.requests.clear()
+        again = fetch(NAME, "static")
+    assert (again.returncode, again.stdout, again.stderr) == (0, first.stdout, "")
+    assert not hub.requests
 
 
 def test_compose_publishes_on_loopback_only(services):
