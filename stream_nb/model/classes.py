@@ -19,7 +19,7 @@ from stream_nb.settings.model import ModelSettings
 
 # The labels that each declared class starts with in the class prior, so that the first few real
 # ones do not drown the descriptions.
-_PRIOR_LABELS = 10.0
+_PRIOR_LABELS = 30.0
 
 
 class Classes:

@@ -22,7 +22,6 @@ from stream_nb.model.layout import DESCRIPTION, RICH, Work, find_sorted
 from stream_nb.settings.model import FeatureSettings, ModelSettings
 
 _SHARPNESS = 6.0  # the log-odds of a text that has all of a description's tokens, and no other
-_PAIR_WEIGHT = 0.5  # its words have counted already
 
 
 class Descriptions(Family):
@@ -66,7 +65,7 @@ class Descriptions(Family):
         counts = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape).sqrt()
         forms = tokens["form"][firsts]
         self._rarities = np.log((len(described) + 1) / np.diff(counts.indptr))
-        self._rarities *= np.select([forms >= LENGTH, forms == PAIR], [0, _PAIR_WEIGHT], 1)
+        self._rarities[(forms >= LENGTH) | (forms == PAIR)] = 0  # single words match best
         weights = counts * self._rarities[:, None]
         weights = (weights / np.maximum(np.sqrt((weights**2).sum(axis=0)), 1e-9)).tocsr()
         self._weights = (

@@ -19,6 +19,7 @@ from stream_nb.settings.model import REST, FeatureSettings, ModelSettings
 # Proportional smoothing's prior count, for each class.
 TOKEN_MASS = 0.2
 VALUE_MASS = 1.0
+_BESIDE_VECTORS = 0.3  # the first weight of a text's tokens, where its vector says much the same
 SMOOTHINGS = {"proportional": layout.PROPORTIONAL, "laplace": layout.LAPLACE, "mle": layout.MLE}
 
 _UNDECLARED_TYPES = {
@@ -129,6 +130,8 @@ class Fields:
             **self._prior(field, options),
             **family.traits(field.type, options),
         }
+        if options.encoder or (field == DESCRIPTIONS and self.embedder.declared):
+            traits["first_weight"] = _BESIDE_VECTORS
         # Undeclared numbers are counted twice. Only calibration can weigh two views of one value.
         if not declared and not self._model.calibrate:
             traits["silent"] = traits.get("silent") or field.type == "binned"

@@ -27,7 +27,7 @@ from stream_nb.storage.encoding import require
 
 _TRAITS: dict[str, dict[str, object]] = {
     "vector": {},
-    "embedding": {"first_weight": 0.5},  # the text's tokens say much the same
+    "embedding": {"first_weight": 0.5},
     "covariance": {"role": INTERACTION, "first_weight": 0},
 }
 

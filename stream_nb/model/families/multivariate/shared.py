@@ -17,6 +17,7 @@ from stream_nb.storage.encoding import Natural, require, to_bytes
 
 _PRIOR_BY_DIMENSION = 2.5  # labels that the prior covariance is worth, for each dimension
 _LABELS_TO_TELL_SCALES = 20.0  # before that, every dimension is taken to vary about alike
+_EXAMPLE_WEIGHT = 1.5  # in labels: a description lies nearer to its class's mean than most texts
 _FLOOR = 30.0  # the most that a class falls behind the best, once tempered
 _LONGEST_EXACT = 512  # dimensions; a longer vector is too slow to factor at every label
 
@@ -79,7 +80,7 @@ class SharedCovariance:
         """The classes in the first columns start from the mean of these vectors."""
         if self._takes(examples[0].shape[1]):
             for column, own in enumerate(examples):
-                self._table.examples[column] = np.append(own.any(axis=1).sum(), own.sum(axis=0))
+                self._table.examples[column] = _EXAMPLE_WEIGHT * np.append(own.any(axis=1).sum(), own.sum(axis=0))
             self._table.progress["is_factored"] = False
 
     def sweep(self, work: Work, indices: Array) -> None:
