@@ -2,7 +2,12 @@
 
 from functools import singledispatch
 
+import numpy as np
+
+from stream_nb.model.families.descriptions import Descriptions
 from stream_nb.model.families.keyed import KeyedTable
+from stream_nb.model.families.multivariate.family import Multivariate
+from stream_nb.model.families.multivariate.separate import SeparateCovariances
 from stream_nb.model.families.sums import SumsTable
 
 
@@ -42,3 +47,25 @@ def _(table: SumsTable):
     sums = table.sums[..., 0]
     for field, column, power in zip(*sums.nonzero(), strict=True):
         yield field, column, power, sums[field, column, power]
+
+
+@entries.register
+def _(family: Descriptions):
+    return ()
+
+
+@entries.register
+def _(family: Multivariate):
+    for field, sums in family.sums.items():
+        table = sums._table
+        if isinstance(sums, SeparateCovariances):
+            names = [(key, power) for key in table.keys.tolist() for power in (0, 1)]
+            rows, others = np.tril_indices(len(names))
+            held = table.products.sum(axis=0)
+            for column, place in zip(*np.nonzero(np.abs(held) > 1e-12), strict=True):
+                pair = sorted([names[rows[place]], names[others[place]]])
+                yield field, column, tuple(pair), held[column, place]
+        else:
+            held = table.by_class.sum(axis=0)
+            for column, place in zip(*held.nonzero(), strict=True):
+                yield field, column, place, held[column, place]
