@@ -23,7 +23,8 @@ def command(
         typer.Option("--output", "-o", metavar="FILE.toml", help="Write a new file, not stdout."),
     ] = None,
     label: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The label's column, instead of a guess.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="The label's column, instead of a guess; '' for none."),
     ] = None,
     config: Config = None,
     assignments: Assignments = None,
@@ -40,6 +41,8 @@ def command(
     draft = draft_config(files, settings)
     for warning in draft.warnings:
         print(f"warning: {warning}", file=sys.stderr)
+    for hint in draft.hints:
+        print(hint, file=sys.stderr)
     if output is None:
         sys.stdout.buffer.write(draft.text.encode())  # TOML is UTF-8, whatever the locale
         return
@@ -51,4 +54,8 @@ def command(
     except OSError as error:
         raise InputError(printable(f"{output}: cannot write it: {error.strerror}")) from None
     following = shlex.join(["stream-nb", "replay", *files, "-c", str(output)])
-    print(printable(f"Wrote {output}. Next: {following} --report report.html"), file=sys.stderr)
+    if draft.labelled:
+        following += " --report report.html"
+    else:
+        following = f"fill in [classes], and run {following} --predictions predictions.jsonl"
+    print(printable(f"Wrote {output}. Next: {following}"), file=sys.stderr)

@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,13 +15,15 @@ from stream_nb.events.event import Event, Kind
 from stream_nb.events.time import DAY
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
+from stream_nb.settings.model import FeatureSettings
 from stream_nb.sources.files.opening import open_file
 from stream_nb.sources.infer.features import Guess, guess_type
+from stream_nb.sources.infer.hints import add_hints
 from stream_nb.sources.infer.labels import label_warnings
 from stream_nb.sources.infer.pairing import survey_inputs
 from stream_nb.sources.infer.plan import ProposedConfig
 from stream_nb.sources.infer.proposal import propose
-from stream_nb.sources.infer.sample import SCANNED_BYTES, draw, present
+from stream_nb.sources.infer.sample import SAMPLE_RECORDS, SCANNED_BYTES, draw, present
 from stream_nb.sources.infer.survey import Survey
 from stream_nb.sources.infer.trial import Trial, try_settings
 from stream_nb.sources.log import Log, open_log
@@ -29,11 +32,14 @@ from stream_nb.sources.parts import Part
 
 _TOLERATED = 0.02  # this share of bad times are bad lines, and no sign of a wrong guess
 _MAX_TRIALS = 12  # of one feature each
+_SAMPLE_WITH_VECTORS = 1000  # records, since each trial reads all their numbers again
 
 
 class DraftedConfig(NamedTuple):
     text: str
     warnings: list[str]
+    hints: list[str]
+    labelled: bool
 
 
 def draft_config(names: Sequence[str], settings: Settings) -> DraftedConfig:
@@ -73,8 +79,9 @@ class _Drafter:
         trial = self._try(self._plan)
         if 2 * len(trial.rejections) > len(self._records):
             raise InputError(printable(f"most records cannot be used; {trial.rejections[0]}"))
-        self._undeclare_harmful(self._bin_where_better(trial))
-        classes = {event.label for event in self._events if event.label is not None}
+        self._undeclare_harmful(best := self._bin_where_better(trial))
+        classes = Counter(event.label for event in self._events if event.label is not None)
+        hints = list(map(printable, add_hints(self._plan, self._surveys[0], classes, best)))
         warnings = [
             *self._reader_warnings,
             *self._warnings,
@@ -86,17 +93,28 @@ class _Drafter:
             ),
             *label_warnings(classes),
         ]
-        return DraftedConfig(self._plan.text(), list(dict.fromkeys(map(printable, warnings))))
+        warnings = list(dict.fromkeys(map(printable, warnings)))
+        return DraftedConfig(self._plan.text(), warnings, hints, bool(classes))
 
     def _settings(self, plan: ProposedConfig) -> Settings:
         """Returns the plan's settings, with the user's [kafka] and [registry], which the draft does
-        not copy.
+        not copy. Encoders are left out, as one may need a download.
         """
+        settings = plan.settings()
+        features = {
+            name: feature.model_copy(update={"encoder": None, "encoding": "full"})
+            for name, feature in settings.features.items()
+        }
         update = {"kafka": self._given.kafka, "registry": self._given.registry}
-        return plan.settings().model_copy(update=update)
+        return settings.model_copy(update=update | {"features": features})
 
     def _try(self, plan: ProposedConfig) -> Trial:
-        return try_settings(self._records, self._settings(plan))
+        """Tries the plan without its vectors, which are slow to learn and leave no choice."""
+        settings, ignored = self._settings(plan), FeatureSettings(type="ignore")
+        features = {k: ignored if v.type == "vector" else v for k, v in settings.features.items()}
+        if plan.has_vectors and {*plan.types.values()} <= {"vector", "ignore"}:
+            return Trial([], 0, True, [])  # with no feature left, an event would pass for a label
+        return try_settings(self._records, settings.model_copy(update={"features": features}))
 
     def _read(self) -> None:
         """Draws the sample again, as the plan reads it. What it settles is not warned of."""
@@ -104,9 +122,10 @@ class _Drafter:
         source = settings.source.model_copy(update={"order": "stored", "shuffle_seed": None})
         settings = settings.model_copy(update={"source": source})
         builder, self._records, self._reader_warnings = EventBuilder(settings), [], []
+        count = _SAMPLE_WITH_VECTORS if self._plan.has_vectors else SAMPLE_RECORDS
         for survey in self._surveys:
-            log = Log(survey.parts, settings, need_label=len(self._surveys) == 1)
-            records, rejections, _ = draw(log.batches(), builder)
+            log = Log(survey.parts, settings, need_label=False)
+            records, rejections, _ = draw(log.batches(), builder, count)
             self._records += records
             self._reader_warnings += [*log.warnings, *map(str, rejections)]
         self._events = list(builder.build(self._records)[0])
@@ -183,7 +202,7 @@ class _Drafter:
                 for name, guess in typed.items()
                 if ignored[name].leaks and (replays or guess.type in ("category", "text"))
             }
-            if not typed or self._try(plan).informed:
+            if not typed or plan.has_vectors or self._try(plan).informed:
                 return
         for name, guess in typed.items():
             plan.guessed[name] = guess

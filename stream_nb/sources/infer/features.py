@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +16,7 @@ _CODE_WORDS = ID_WORDS | {"zip", "zipcode", "postal", "postcode", "code", "phone
 CHANGE_FIELDS = re.compile(r"__(op|deleted|table|db|schema|lsn|txId|(source_)?ts_[mun]s)")
 _MISSING_MARKERS = ("?", "N/A", "n/a", "#N/A", "NA", "NULL", "null", "\\N")
 _ENOUGH = 30  # events, below which chance explains too much
+_SHORTEST_VECTOR = 8  # a place, a colour or a box is better learned number by number
 
 
 class Guess(NamedTuple):
@@ -44,6 +46,8 @@ def guess_feature(name: str, values: Values, labels: Values) -> Guess:
     known = present(values)
     if not known:
         return Guess(None, "empty in the sample")
+    if length := _vector_length(known):
+        return Guess("vector", f"lists of {length:,} numbers", firm=True)
     if CHANGE_FIELDS.fullmatch(name):
         return Guess("ignore", "about the change, and not about the row", firm=True)
     if all(isinstance(value, str | tuple) for value in known) and holds_dates(known):
@@ -107,6 +111,25 @@ def numbers_in_text(name: str, known: Values) -> Literal["plain", "formatted"] |
     if len(distinct) < 3:
         return None
     return "plain" if all(plain_number(text) is not None for text in distinct) else "formatted"
+
+
+def _vector_length(known: Values) -> int | None:
+    """Returns the length that nearly all the values share, if they are vectors.
+
+    Lists of whole numbers are taken for ids.
+    """
+    lists = [_numbers_listed(value) for value in known[:: len(known) // 200 + 1]]
+    length, count = Counter(map(len, lists)).most_common(1)[0]
+    if length < _SHORTEST_VECTOR or count < 0.97 * len(lists):
+        return None
+    return length if any(number % 1 > 0 for numbers in lists for number in numbers) else None
+
+
+def _numbers_listed(value: object) -> tuple[float, ...]:
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+        with suppress(ValueError):
+            return tuple(map(float, value[1:-1].replace(",", " ").split()))
+    return value if isinstance(value, tuple) and str not in map(type, value) else ()
 
 
 def holds_json(known: Values) -> bool:

@@ -39,7 +39,7 @@ def survey_inputs(parts: Sequence[Part], settings: Settings) -> tuple[Survey, li
             survey.schema.pop("label", None)  # --label names the column of another
         survey.find_label()
     if not labels:
-        events.find_label()
+        events.find_label(needed=False)
     elif (own := events.named_label()) and own in (
         "label",
         *(survey.schema["label"] for survey in labels),

@@ -14,6 +14,13 @@ from stream_nb.sources.infer.features import Guess
 
 Keys = dict[str, Any]
 
+_ENCODER = 'encoder = "Xenova/all-MiniLM-L6-v2"'
+_CLASSES = """\
+# To get answers before the first label, list all your classes. "" uses the name.
+# [classes]
+# card_arrival = "my card has not arrived"
+# lost_card = ""
+"""
 _NOTES = {
     "source.columns": "The file has no header. Rename these as you like, here and below.",
     "source.skip_lines": "Lines above the table.",
@@ -38,6 +45,18 @@ class ProposedConfig:
     guessed: dict[str, Guess] = field(default_factory=dict)
     # By section or by section.key, where they differ from the usual ones.
     notes: dict[str, list[str]] = field(default_factory=dict)
+    encodable: str | None = None  # the feature for which an encoder would pay
+    labelled: bool = True
+
+    @property
+    def types(self) -> dict[str, str | None]:
+        """Returns each feature's type, which is None if it is left undeclared."""
+        guessed = {name: guess.type for name, guess in self.guessed.items()}
+        return guessed | {name: keys.get("type") for name, keys in self.declared.items()}
+
+    @property
+    def has_vectors(self) -> bool:
+        return "vector" in self.types.values()
 
     def settings(self) -> Settings:
         """Reads the settings back from the text, so that what is tried is what is written."""
@@ -51,12 +70,12 @@ class ProposedConfig:
         for name, keys in self.inputs.items():
             blocks.append(tomlkit.dumps({"inputs": {name: self._table(f"inputs.{name}", keys)}}))
         for name, keys in self.declared.items():
-            blocks.append(tomlkit.dumps({"features": {name: self._table("", keys)}}))
+            blocks.append(self._feature(name, self._table("", keys)))
         for name, guess in self.guessed.items():
             if guess.type:
                 table = self._table("", {"type": guess.type})
                 table["type"].comment(printable(guess.reason))
-                blocks.append(tomlkit.dumps({"features": {name: table}}))
+                blocks.append(self._feature(name, table))
         if rest := [
             f"  {name}: {guess.reason}" for name, guess in self.guessed.items() if not guess.type
         ]:
@@ -66,7 +85,12 @@ class ProposedConfig:
                 *rest,
             )
             blocks.append("".join(f"# {printable(line)}\n" for line in lines))
-        return "\n".join(blocks)
+        return "\n".join(blocks if self.labelled else [*blocks, _CLASSES])
+
+    def _feature(self, name: str, table: Table) -> str:
+        if name == self.encodable:
+            table.add(tomlkit.comment(_ENCODER))
+        return tomlkit.dumps({"features": {name: table}})
 
     def _table(self, section: str, keys: Keys) -> Table:
         table = tomlkit.table()

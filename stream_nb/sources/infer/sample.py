@@ -61,19 +61,26 @@ class FieldSample(NamedTuple):
         return FieldSample(len(places), features, beside)
 
 
-def draw(batches: Iterable[RecordBatch], builder: EventBuilder) -> Draw:
+def draw(
+    batches: Iterable[RecordBatch],
+    builder: EventBuilder,
+    count: int = SAMPLE_RECORDS,
+    *,
+    by_id: bool = True,
+) -> Draw:
     """Draws evenly from the start of a log, and keeps its order.
 
-    An id is drawn with all its records.
+    An id is drawn with all its records. Without `by_id`, only the first batch is built, for its
+    rejections.
     """
     order, kept, rejections = Shuffled(0), list[tuple[float, int, Record]](), list[Rejection]()
     seen = size = 0
     for records, unread in batches:
-        events, unbuilt = builder.build(records)
+        events, unbuilt = builder.build(records if by_id or not seen else ())
         rejections = [*rejections, *unread, *unbuilt][:_KEPT_REJECTIONS]
         built = {id(event.record): event for event in events}
         for record in records:
-            push = heapq.heappush if seen < SAMPLE_RECORDS else heapq.heappushpop
+            push = heapq.heappush if seen < count else heapq.heappushpop
             push(kept, (-order.rank(record, built.get(id(record))), -seen, record))
             seen += 1
             size += size_of(record)
@@ -116,6 +123,8 @@ def _columns(rows: list[Body]) -> dict[str, Values]:
 
 
 def _hashable(value: object) -> object:
+    if isinstance(value, list) and {int, float}.issuperset(map(type, value)):
+        return tuple(value) or None
     if isinstance(value, list | dict):
         return tuple(item if type(item) is int else str(item) for item in value) or None
     return None if value == "" else value

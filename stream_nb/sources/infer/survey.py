@@ -44,7 +44,8 @@ class Survey:
         # Until a column is known to be the id or the time, it is read like any other.
         reading = self._with({role: "" for role in ("id", "time") if role not in self.given})
         log = Log(parts, reading, need_label=False)
-        self.draw = draw(log.batches(), EventBuilder(reading))
+        by_id = bool(reading.events.id or reading.events.id_from_key)
+        self.draw = draw(log.batches(), EventBuilder(reading), by_id=by_id)
         self.found = dict(log.found)  # [source] settings
         self.format = self.found.pop("format", None)
         if "envelope" not in self.given and (envelope := self._envelope(EventBuilder(reading))):
@@ -100,8 +101,11 @@ class Survey:
         candidates, sure = keys.label_candidates(self.free, self._settings.model.max_classes)
         return candidates[0] if sure else None
 
-    def find_label(self) -> None:
+    def find_label(self, *, needed: bool = True) -> None:
         fields = self.sample.fields
+        if not needed and self.schema.get("label") == "":
+            del self.schema["label"]
+            return
         if given := self.schema.get("label"):
             if given not in fields:
                 raise self._no_label(
@@ -110,9 +114,13 @@ class Survey:
             return
         candidates, sure = keys.label_candidates(self.free, self._settings.model.max_classes)
         if not candidates:
-            raise self._no_label(
+            doubt = (
                 f"none of {listed(list(fields))} looks like a label; name it with --label COLUMN"
             )
+            if needed or present(fields.get("label", [])) or self._json_field():
+                raise self._no_label(doubt)
+            self.warnings.append(f"{doubt}, if there is one")
+            return
         if len(candidates) > 1:
             raise self._no_label(
                 f"any of {listed(candidates)} may be the label; name it with --label COLUMN"
@@ -122,13 +130,16 @@ class Survey:
             self.warnings.append(f"took {quoted(label)} for the label; if it is not, use --label")
 
     def _no_label(self, message: str) -> InputError:
-        for name, values in self.sample.fields.items():
-            if (known := present(values)) and holds_json(known):
-                message = (
-                    f"found no label, and {quoted(name)} holds JSON as text, whose fields are not "
-                    "read; write it as an object, as `jq -c '.FIELD | fromjson'` does"
-                )
+        if name := self._json_field():
+            message = (
+                f"found no label, and {quoted(name)} holds JSON as text, whose fields are not "
+                "read; write it as an object, as `jq -c '.FIELD | fromjson'` does"
+            )
         return InputError(printable(f"{self.parts[0].source}: {message}"))
+
+    def _json_field(self) -> str | None:
+        fields = {name: present(values) for name, values in self.sample.fields.items()}
+        return next((name for name, known in fields.items() if known and holds_json(known)), None)
 
     def find_id(self) -> None:
         if "id" in self.schema or self.format == "mail":

@@ -13,7 +13,7 @@ from stream_nb.sources.infer.draft import draft_config
 
 def draft(path, **sections):
     """The drafted config and its warnings, once the config has been shown to read the whole log."""
-    text, warnings = draft_config([str(path)], validate_settings(sections))
+    text, warnings, *_ = draft_config([str(path)], validate_settings(sections))
     config = tomllib.loads(text)
     settings = validate_settings(config)
     batches = list(open_log([str(path)], settings, need_label=True).batches())
@@ -113,7 +113,7 @@ def test_the_only_feature_is_never_ignored(write):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("x,z\n0.1,0.2\n0.3,0.4\n", "--label"), ("x,label\n", "no events")]
+    ("text", "message"), [("x,label\n0.1,0.2\n0.3,0.4\n", "--label"), ("x,label\n", "no events")]
 )
 def test_nothing_to_go_on(write, text, message):
     with pytest.raises(InputError, match=message):
@@ -127,6 +127,6 @@ def test_a_serial_number_is_the_id_if_it_never_repeats(write, name):
         return write("t.csv", "\n".join([f"{name},text,label", *rows]))
 
     assert draft(table(40))[0]["events"]["id"] == name
-    text, _ = draft_config([str(table(39))], validate_settings({}))
+    text, *_ = draft_config([str(table(39))], validate_settings({}))
     assert "id" not in tomllib.loads(text)["events"]
     assert "late need events.id" in text

@@ -321,7 +321,7 @@ def test_a_pipe(monkeypatch):
         pipe.write("date,x,label\n31/01/2024,1,a\n01/02/2024,2,b\n")
     with open(reading_end) as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
-        text, warnings = draft_config(["-"], validate_settings({}))
+        text, warnings, *_ = draft_config(["-"], validate_settings({}))
     assert ("2 events of stdin" in text, 'time = "date"' in text, warnings) == (True, True, [])
 
 
