@@ -18,11 +18,16 @@ SPEEDS = {
     "throughput": "live.throughput",
     "latency": "live.latency",
     "challenger": "group.challenger",
+    "learning-speed": "learning.speed",
 }
 SUITES = {
     "quality": "quality.accuracy",
     "harms": "harms.after_accidents",
     "few-labels": "selective.targets",
+    "learning-online": "learning.online",
+    "learning-curve": "learning.curve",
+    "learning-texts": "learning.texts",
+    "learning-tables": "learning.tables",
     **SPEEDS,
     "following": "internals.following",
     "api": "group.api",
@@ -37,12 +42,14 @@ SUITES = {
     "soak": "memory.soak",
 }
 ONLY_BY_NAME = ("waiting", "soak")
+LEARNING = [name for name in SUITES if name.startswith("learning-")]
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     default = f"all but {' and '.join(ONLY_BY_NAME)}"
-    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; default: {default}")
+    names = f"{', '.join(SUITES)}, or learning for all that begin so"
+    parser.add_argument("suites", nargs="*", help=f"of {names}; default: {default}")
     parser.add_argument("--data", type=Path, default=DATA, help="a folder with streams/*.jsonl.gz")
     parser.add_argument("--runs", type=int, default=5, help="for each time's median and range")
     parser.add_argument(
@@ -55,9 +62,21 @@ def parse_options() -> argparse.Namespace:
         "--scale",
         type=float,
         default=1.0,
-        help="multiplies the events of the speed suites, wide and waiting; 0.05 is a quick try",
+        help="multiplies the events of the speed suites, learning, wide and waiting; "
+        "0.05 is a quick try",
+    )
+    parser.add_argument(
+        "--plot",
+        type=Path,
+        nargs="?",
+        const=Path(__file__).parents[1] / "docs" / "images" / "learning-curve.png",
+        metavar="FILE.png",
+        help="draw learning-curve; without a file, to docs/images/learning-curve.png",
     )
     options = parser.parse_args()
+    options.suites = [
+        part for name in options.suites for part in (LEARNING if name == "learning" else [name])
+    ]
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suites: {', '.join(sorted(unknown))}")
     if not (options.data / "streams").is_dir():
@@ -87,7 +106,8 @@ def main() -> None:
     print(f"Runs of each time: {options.runs}. Scale: {options.scale:g}.")
     for name in options.suites or [name for name in SUITES if name not in ONLY_BY_NAME]:
         for one_core in pinnings if name in SPEEDS else pinnings[:1]:
-            run_suite(name, Bench(options.data, Path(), options.runs, options.scale, one_core))
+            bench = Bench(options.data, Path(), options.runs, options.scale, one_core, options.plot)
+            run_suite(name, bench)
 
 
 if __name__ == "__main__":

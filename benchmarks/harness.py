@@ -40,6 +40,7 @@ class Bench:
     runs: int
     scale: float = 1.0
     one_core: bool = False
+    plot: Path | None = None
 
     def scaled(self, count: int) -> int:
         return max(round(count * self.scale), 1)

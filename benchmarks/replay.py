@@ -100,6 +100,17 @@ def other_streams(bench: Bench) -> Iterator[str]:
         yield _versus(f"{stream}, {count:,} events", ours, river)
 
 
+def interactions(bench: Bench) -> Iterator[str]:
+    count = bench.scaled(500_000)
+    on, off, river = bench.rounds(
+        _ours(bench, "adult", count),
+        _ours(bench, "adult", count, "--set", "model.interactions=false"),
+        _river(bench, "adult", 5000),
+    )
+    yield _versus(f"adult, {count:,} events, with interactions", on, river)
+    yield _versus(f"adult, {count:,} events, without", off, river)
+
+
 def bernoulli(bench: Bench) -> Iterator[str]:
     # River's cost grows with its lexicon, so it is timed once it has learned the whole of it.
     events, peer = bench.events("sms"), RiverText(naive_bayes.BernoulliNB)
