@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
+from stream_nb.model.input.vectors import MAX_DIMENSIONS
 from stream_nb.sources.cells import looks_numeric, measure_among, plain_number
 from stream_nb.sources.infer.keys import ID_WORDS, holds_dates, holds_epochs, words
 from stream_nb.sources.infer.sample import Values, present
@@ -120,13 +121,13 @@ def _vector_length(known: Values) -> int | None:
     """
     lists = [_numbers_listed(value) for value in known[:: len(known) // 200 + 1]]
     length, count = Counter(map(len, lists)).most_common(1)[0]
-    if length < _SHORTEST_VECTOR or count < 0.97 * len(lists):
+    if not _SHORTEST_VECTOR <= length <= MAX_DIMENSIONS or count < 0.97 * len(lists):
         return None
     return length if any(number % 1 > 0 for numbers in lists for number in numbers) else None
 
 
 def _numbers_listed(value: object) -> tuple[float, ...]:
-    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+    if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}", "()"):
         with suppress(ValueError):
             return tuple(map(float, value[1:-1].replace(",", " ").split()))
     return value if isinstance(value, tuple) and str not in map(type, value) else ()

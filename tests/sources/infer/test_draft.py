@@ -67,7 +67,7 @@ def test_an_unseen_table(write):
 
 def test_odd_names_stay_valid_toml(write):
     names = ["a.b", 'say "x"', "back\\slash", "new\nline", "]\x7f\x1b", "名前", "*", "time", "id"]
-    rows = [dict.fromkeys(names, "ab"[n % 3 % 2]) | {"y": n % 2} for n in range(40)]
+    rows = [dict.fromkeys(names, "ab"[n % 3 % 2]) | {"y": n % 2} for n in range(400)]
     config, _ = draft(write("odd\n.jsonl", "\n".join(map(json.dumps, rows))))
     assert config["events"] == {"label": "y", "time": "", "id": ""}
     assert set(types(config)) == set(names) - {"*"}
@@ -113,11 +113,11 @@ def test_the_only_feature_is_never_ignored(write):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("x,label\n0.1,0.2\n0.3,0.4\n", "--label"), ("x,label\n", "no events")]
+    ("text", "message"), [('{"x": 0.1, "label": 0.2}\n', "--label"), ("x,label\n", "no events")]
 )
 def test_nothing_to_go_on(write, text, message):
     with pytest.raises(InputError, match=message):
-        draft(write("t.csv", text))
+        draft(write("log", text))
 
 
 @pytest.mark.parametrize("name", ["Ticket No", "ticket_number", "Ticket #"])
