@@ -64,8 +64,7 @@ def curve(bench: Bench) -> Iterator[str]:
     yield f"| Labels | {' | '.join(curves)} |"
     yield "|---:" * (len(curves) + 1) + "|"
     for count in (*(count for count in LABELS if count < len(earlier)), len(earlier)):
-        # A holdout needs an event before it, and one without a label teaches nothing.
-        log = [*(earlier[:count] or [earlier[0] | {"label": None}]), *last]
+        log = [*earlier[:count], *last]
         for name, config in configs.items():
             if count or config:
                 summary = _replay(bench, log, config, "--holdout", held)

@@ -1,6 +1,7 @@
 """What a user would otherwise build: logistic regression on embeddings, and a random forest."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -46,7 +47,9 @@ def batch_regression(
 ) -> float:
     """Returns the best accuracy. Choosing C on the held-out events favours this peer."""
     fitted = (LogisticRegression(C=c, max_iter=1000).fit(vectors, labels) for c in BATCH_GRID)
-    return max(model.score(held_out, truth) for model in fitted)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")  # true of few labels
+        return max(model.score(held_out, truth) for model in fitted)
 
 
 def random_forest(events: Sequence[Event]) -> float:
