@@ -13,7 +13,7 @@ from stream_nb.sources.infer.draft import draft_config
 
 def draft(path, **sections):
     """The drafted config and its warnings, once the config has been shown to read the whole log."""
-    text, warnings = draft_config([str(path)], validate_settings(sections))
+    text, warnings, *_ = draft_config([str(path)], validate_settings(sections))
     config = tomllib.loads(text)
     settings = validate_settings(config)
     batches = list(open_log([str(path)], settings, need_label=True).batches())
@@ -67,7 +67,7 @@ def test_an_unseen_table(write):
 
 def test_odd_names_stay_valid_toml(write):
     names = ["a.b", 'say "x"', "back\\slash", "new\nline", "]\x7f\x1b", "名前", "*", "time", "id"]
-    rows = [dict.fromkeys(names, "ab"[n % 3 % 2]) | {"y": n % 2} for n in range(40)]
+    rows = [dict.fromkeys(names, "ab"[n % 3 % 2]) | {"y": n % 2} for n in range(400)]
     config, _ = draft(write("odd\n.jsonl", "\n".join(map(json.dumps, rows))))
     assert config["events"] == {"label": "y", "time": "", "id": ""}
     assert set(types(config)) == set(names) - {"*"}
@@ -113,11 +113,11 @@ def test_the_only_feature_is_never_ignored(write):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("x,z\n0.1,0.2\n0.3,0.4\n", "--label"), ("x,label\n", "no events")]
+    ("text", "message"), [('{"x": 0.1, "label": 0.2}\n', "--label"), ("x,label\n", "no events")]
 )
 def test_nothing_to_go_on(write, text, message):
     with pytest.raises(InputError, match=message):
-        draft(write("t.csv", text))
+        draft(write("log", text))
 
 
 @pytest.mark.parametrize("name", ["Ticket No", "ticket_number", "Ticket #"])
@@ -127,6 +127,6 @@ def test_a_serial_number_is_the_id_if_it_never_repeats(write, name):
         return write("t.csv", "\n".join([f"{name},text,label", *rows]))
 
     assert draft(table(40))[0]["events"]["id"] == name
-    text, _ = draft_config([str(table(39))], validate_settings({}))
+    text, *_ = draft_config([str(table(39))], validate_settings({}))
     assert "id" not in tomllib.loads(text)["events"]
     assert "late need events.id" in text
