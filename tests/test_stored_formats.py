@@ -32,6 +32,7 @@ SECTIONS = {
         "code": {"type": "category"},
         "visits": {"type": "poisson"},
         "band": {"type": "binned", "edges": [2, 5]},
+        "place": {"type": "vector"},
         "pair": {"type": "joint", "fields": ["code", "new"]},
     },
 }
@@ -101,6 +102,7 @@ def _events():
                 amount % 3
             ]
             more = {"words": text, "lexicon": text, "code": amount % 4, "visits": amount % 7}
+            more["place"] = [amount % 3, amount / 8, number % 5]
             event = event | {"features": event["features"] | more | {"band": amount % 7}}
         yield event | {"time": 1.7e9 + 60 * number}
 

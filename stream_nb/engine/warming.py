@@ -17,7 +17,7 @@ from stream_nb.settings.model import FeatureSettings
 def warm_up(settings: Settings) -> None:
     """It loads the encoders too."""
     Embedder(settings.features).load()
-    plain = {"prior": {}, "encoder": None, "encoding": "full"}
+    plain: dict[str, object] = {"prior": {}, "encoder": None, "encoding": "full"}
     declared = {
         family_of(field.type, field).name: field.model_copy(update=plain)
         for field in settings.features.values()

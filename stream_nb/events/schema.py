@@ -46,6 +46,7 @@ class Parts(msgspec.Struct, gc=False, forbid_unknown_fields=True):
 class FoundParts(Parts):
     """The parts of a record of any other shape."""
 
+    features: Any = None
     source: Any = None
     flat: bool = False  # it has no `features` object, so its other fields stand in
 

@@ -19,7 +19,7 @@ NOTHING, LEARN, RELEARN, UNLEARN, REWIND = range(5)
 # The type of a feature's value.
 BOOLEAN, NUMBER, STRING, VECTOR, EMBEDDING = range(5)
 # The last two are MessagePack extensions of those codes, which hold such numbers.
-VECTOR_NUMBERS = {VECTOR: np.dtype("<f4"), EMBEDDING: np.dtype("<f2")}
+VECTOR_NUMBERS: dict[int, np.dtype[Any]] = {VECTOR: np.dtype("<f4"), EMBEDDING: np.dtype("<f2")}
 # Where a field's values come from: one feature, several together, or any text.
 OWN, INTERACTION, DESCRIPTION = range(3)
 # How a value becomes tokens.

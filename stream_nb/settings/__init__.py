@@ -49,6 +49,7 @@ class Settings(Section):
     model: ModelSettings = Field(default_factory=ModelSettings)
     features: dict[str, FeatureSettings] = Field(default_factory=dict)
     classes: Classes = Field(default_factory=dict)
+    """The only classes, each with a description or a list of examples. `""` uses the name."""
     decision: DecisionSettings = Field(default_factory=DecisionSettings)
     audit: AuditSettings = Field(default_factory=AuditSettings)
     models: Annotated[dict[str, NamedModel], AfterValidator(check_names)] = Field(

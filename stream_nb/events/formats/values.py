@@ -36,6 +36,8 @@ def normalised(value: Any, depth: int = MAX_NESTING) -> Any:
         }
         return _unwrapped(inner) if len(inner) == 1 else inner
     if isinstance(value, list | tuple):
+        if {*map(type, value)} == {float} and math.isfinite(sum(value)):  # a vector
+            return list(value)
         return [normalised(item, depth - 1) for item in value]
     if isinstance(value, Decimal):
         return int(value) if value.as_tuple().exponent == 0 else normalised(float(value))

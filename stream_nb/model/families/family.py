@@ -12,7 +12,7 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.errors import StateError
-from stream_nb.model.input.scalars import Conversion
+from stream_nb.model.input import scalars
 from stream_nb.model.layout import Row, Work
 from stream_nb.settings.model import FeatureSettings, ModelSettings
 from stream_nb.storage.encoding import from_bytes, require
@@ -117,8 +117,9 @@ class Family(Protocol):
         """Returns whether this family counts such a field."""
 
     @staticmethod
-    def convert(options: FeatureSettings) -> Conversion:
+    def convert(options: FeatureSettings) -> scalars.Conversion:
         """Returns the conversion that a declared field applies to its values."""
+        return scalars.AS_CATEGORY
 
     @staticmethod
     def traits(field_type: str, options: FeatureSettings) -> dict[str, object]:

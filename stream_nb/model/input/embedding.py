@@ -7,6 +7,7 @@ every update. So an event is encoded once, and is unlearned with the very vector
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from msgspec.msgpack import Ext
 
 from stream_nb import encoders
@@ -94,5 +95,6 @@ def loaded(options: FeatureSettings) -> encoders.Encoder:
 
 def _packed(vectors: Array) -> list[Ext]:
     """A text without a token gets an empty vector, which shows that it has been encoded."""
-    rows = zip(vectors.astype(VECTOR_NUMBERS[EMBEDDING]), vectors.any(axis=1).tolist(), strict=True)
-    return [Ext(EMBEDDING, row.tobytes() if has_tokens else b"") for row, has_tokens in rows]
+    rows = vectors.astype(VECTOR_NUMBERS[EMBEDDING])
+    blank = set(np.flatnonzero(~vectors.any(axis=1)))
+    return [Ext(EMBEDDING, b"" if n in blank else row.tobytes()) for n, row in enumerate(rows)]

@@ -4,6 +4,7 @@ Packed features are one MessagePack map of names to booleans, numbers, strings a
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -70,7 +71,8 @@ def spelled(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if isinstance(value, Ext):
-        return f"[{', '.join(map(str, np.frombuffer(value.data, VECTOR_NUMBERS[value.code])))}]"
+        numbers = np.frombuffer(bytes(value.data), VECTOR_NUMBERS[value.code])
+        return f"[{', '.join(map(str, numbers))}]"
     return str(value)
 
 
@@ -84,6 +86,12 @@ def flattened(features: Mapping[Any, Any]) -> Flat:
     flat: Flat = {}
     _flatten(features, "", flat, MAX_DEPTH)
     return flat
+
+
+@lru_cache(maxsize=4)
+def numbered(name: str, count: int) -> tuple[str, ...]:
+    """Returns the names of a list's members. Making them takes longer than reading a vector."""
+    return tuple(f"{name}.{place}" for place in range(count))
 
 
 def _flatten(features: Mapping[Any, Any], prefix: str, flat: Flat, depth: int) -> None:
@@ -100,5 +108,7 @@ def _flatten(features: Mapping[Any, Any], prefix: str, flat: Flat, depth: int) -
             raise BadEvent("bad_feature", f"{quoted(name)} is not a boolean, a number or text")
         elif all(isinstance(item, str) for item in value):
             flat[name] = "\n".join(value)
+        elif depth > 1 and len(name) < MAX_NAME and _PLAIN.issuperset(map(type, value)):
+            flat.update(zip(numbered(name, len(value)), value, strict=True))
         else:
             _flatten(dict(enumerate(value)), f"{name}.", flat, depth - 1)

@@ -90,7 +90,7 @@ def read_value(text: Array, position: int, end: int, value: Row) -> int:
         value.kind = NUMBER if np.isfinite(number) else -1
         value.number = min(max(number, -_LARGEST), _LARGEST) + 0.0  # adding 0.0 turns -0.0 to 0.0
     elif 0xC7 <= tag <= 0xC9 or 0xD4 <= tag <= 0xD8:
-        return _read_extension(text, position, end, value)
+        return int(_read_extension(text, position, end, value))
     else:
         length, position = _length(text, position, end, True)
         if length < 0:

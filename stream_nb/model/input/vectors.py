@@ -1,6 +1,7 @@
 """Reads a list of numbers as one value. Its bytes are part of the stored format."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from msgspec.msgpack import Ext
 
 from stream_nb.errors import BadEvent, quoted
 from stream_nb.model.input import scalars
-from stream_nb.model.input.features import Flat, Value
+from stream_nb.model.input.features import Flat, Value, numbered
 from stream_nb.model.layout import VECTOR, VECTOR_NUMBERS
 
 MAX_DIMENSIONS = 4096
@@ -18,12 +19,11 @@ _NUMBERS = VECTOR_NUMBERS[VECTOR]
 
 def gathered(features: Flat, name: str) -> Flat:
     """Returns the features with one vector in place of `name.0`, `name.1` and so on."""
-    if (first := f"{name}.0") not in features:
+    if f"{name}.0" not in features:
         return features
-    rest, numbers, member = features.copy(), list[Value](), first
-    while member in rest:
-        numbers.append(rest.pop(member))
-        member = f"{name}.{len(numbers)}"
+    rest = features.copy()
+    members = takewhile(rest.__contains__, numbered(name, MAX_DIMENSIONS + 1))
+    numbers = list(map(rest.pop, members))
     # A table has empty cells where a row has no vector.
     is_missing = all(number in (None, "") for number in numbers)
     return rest if is_missing else rest | {name: _packed(name, numbers)}
@@ -40,13 +40,13 @@ def vector(name: str, value: Value) -> Value:
 
 
 def length(value: Ext) -> int:
-    return len(value.data) // VECTOR_NUMBERS[value.code].itemsize
+    return memoryview(value.data).nbytes // VECTOR_NUMBERS[value.code].itemsize
 
 
 def _packed(name: str, numbers: Sequence[Any]) -> Ext:
     if len(numbers) > MAX_DIMENSIONS:
-        fact = f"{quoted(name)} has {len(numbers):,} numbers"
-        raise BadEvent("too_large", f"{fact}; a vector has at most {MAX_DIMENSIONS:,}")
+        fact = f"{quoted(name)} has over {MAX_DIMENSIONS:,} numbers"
+        raise BadEvent("too_large", f"{fact}; ask its encoder for fewer dimensions")
     try:
         with np.errstate(over="ignore"):
             found = np.array(numbers, _NUMBERS)

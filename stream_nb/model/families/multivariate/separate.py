@@ -137,7 +137,7 @@ def _sweep(table: _Table, work: Work, indices: Array, room: Array) -> None:
         step, numbers = work.steps[value.step], room[0]
         if _read(table.keys, work, step, numbers) < 2:
             continue
-        size = np.count_nonzero(table.keys)
+        size = int(np.count_nonzero(table.keys))
         if step.scored:
             if not progress.is_factored:
                 _factorise(table, size, room[1], room[2])

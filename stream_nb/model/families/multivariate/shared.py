@@ -80,7 +80,8 @@ class SharedCovariance:
         """The classes in the first columns start from the mean of these vectors."""
         if self._takes(examples[0].shape[1]):
             for column, own in enumerate(examples):
-                self._table.examples[column] = _EXAMPLE_WEIGHT * np.append(own.any(axis=1).sum(), own.sum(axis=0))
+                sums = np.append(own.any(axis=1).sum(), own.sum(axis=0))
+                self._table.examples[column] = _EXAMPLE_WEIGHT * sums
             self._table.progress["is_factored"] = False
 
     def sweep(self, work: Work, indices: Array) -> None:
