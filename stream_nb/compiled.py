@@ -180,7 +180,7 @@ class _Compiling(event.Listener):
         ours = (started.data["dispatcher"].py_func.__module__ or "").startswith("stream_nb")
         if ours and not self.announced:
             self.announced = True
-            log.warning("compiling the model's kernels; this takes about 25 s, on first use only")
+            log.warning("compiling the model's kernels; this takes up to a minute, the first time")
 
     def on_end(self, ended: event.Event) -> None:
         self.depth -= 1
