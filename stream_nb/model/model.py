@@ -156,7 +156,7 @@ class Model:
         """Removes what is left of one value's own counts, whichever events they came from."""
         work = self.score([pack({name: value})], [self.clock.now]).work
         member, families = f"{name}={value!r}", self.fields.rows["family"]
-        given = work.values[self.fields.rows["role"][work.values["field"]] == OWN]
+        given = work.values[self.fields.rows["role"][work.values["field"]] == OWN].view(np.recarray)
         for table in (table for table in self.in_use if isinstance(table, KeyedTable)):
             rows = [np.zeros(0, int)]
             if isinstance(table, Pairs):

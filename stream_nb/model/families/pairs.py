@@ -79,7 +79,7 @@ class Pairs(KeyedTable):
     def rows_with(self, work: Work, value: Row) -> Array:
         """Returns the rows that count a value, alone or in a pair."""
         with np.errstate(over="ignore"):
-            key, keys = _key(work.text, value.view(np.record)), self.rows["key"]
+            key, keys = _key(work.text, value), self.rows["key"]
         return np.flatnonzero((keys >> _HALF == key) | (keys & _LOW_HALF == key))
 
 
