@@ -62,6 +62,7 @@ class Placing(NamedTuple):
     factor: float  # from the stored units to ours
     origin: Origin
     serials: Mapping[int, int]  # the updates that each source has given to our model
+    scale: float  # from our units to today's
 
     def by_column(self, stored: Array, classes: int) -> Array:
         """Returns rows of stored counts in our columns and our units."""

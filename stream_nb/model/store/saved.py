@@ -135,7 +135,7 @@ def restore(saved: SavedModel, settings: Settings | None = None) -> Model:
     model = Model(settings, saved.edition)
     model.serials = dict(saved.serials)
     model.fields.revisions = Generations(saved.revision, saved.revisions)
-    model.embedder.expect(saved.encoders)
+    model.embedder.expect(_binding_digests(saved, own, settings))
     model.typed_labels = {
         name: label for name, label in saved.typed_labels.items() if name in model.classes.declared
     }
@@ -208,7 +208,7 @@ def add(model: Model, saved: SavedModel, origin: Origin, *, labels: bool = True)
     for number in sorted(set(families.tolist()) - {-1}):
         family, own = model.families[number], np.where(families == number, fields, -1)
         stored = saved.tables.get(family.name, {"sums": saved.moments})
-        family.add(stored, Placing(own, columns, factor, origin, model.serials))
+        family.add(stored, Placing(own, columns, factor, origin, model.serials, model.clock.scale))
 
 
 def _usable(saved: SavedModel, own: Settings, settings: Settings) -> SavedModel:
@@ -220,6 +220,16 @@ def _usable(saved: SavedModel, own: Settings, settings: Settings) -> SavedModel:
         # Version 1 also kept the fields whose counts were all gone.
         return _usable(export(restore(saved)), own, settings)
     return saved
+
+
+def _binding_digests(saved: SavedModel, own: Settings, settings: Settings) -> dict[str, str]:
+    """A text that no label has taught yet may be given another encoder."""
+    counted = {field.declared_as for field in saved.field_names()}
+    return {
+        name: digest
+        for name, digest in saved.encoders.items()
+        if name in counted or not fingerprint.encoder_changes(own, settings, name, saved.encoders)
+    }
 
 
 def _add_fields(model: Model, saved: SavedModel, origin: Origin) -> Array:

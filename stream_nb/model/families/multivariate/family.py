@@ -7,7 +7,6 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.model.families.family import (
-    SLACK,
     Context,
     Description,
     Example,
@@ -20,6 +19,7 @@ from stream_nb.model.families.family import (
 from stream_nb.model.families.multivariate.products import triangle
 from stream_nb.model.families.multivariate.separate import MOST_NUMBERS, SeparateCovariances
 from stream_nb.model.families.multivariate.shared import SharedCovariance
+from stream_nb.model.forgetting import Clock
 from stream_nb.model.input import scalars, vectors
 from stream_nb.model.layout import INTERACTION, Work
 from stream_nb.settings.model import FeatureSettings, ModelSettings
@@ -66,11 +66,15 @@ class Multivariate(Family):
 
     def fit(self, fields: int, classes: int) -> None:
         is_calibrated, types = self._context.settings.calibrate, self._context.field_types()
+        clock = Clock.of(self._context.settings.half_life)
+        tick = 0.5 ** (clock.in_labels / clock.half_life) if clock.half_life else 1.0
         for field in range(self._fitted, fields):
             if types[field] == "covariance":
                 self.sums[field] = SeparateCovariances()
             elif types[field] in _TRAITS:
-                self.sums[field] = SharedCovariance(types[field] == "embedding", is_calibrated)
+                self.sums[field] = SharedCovariance(
+                    types[field] == "embedding", is_calibrated, tick
+                )
         self._fitted = fields
         for sums in self.sums.values():
             if len(sums.weights) != classes:
@@ -117,12 +121,11 @@ class Multivariate(Family):
         }
 
     def lacking(self, example: Example) -> list[int]:
-        """Returns the vector fields of which the class has too few, or would keep too many."""
-        work, column, weight, others, scale = example
+        """Returns the vector fields that cannot hold it. For the others, their features tell."""
+        types = self._context.field_types()
         return [
             field
             for field, sums in self.sums.items()
-            if self._context.field_types()[field] == "vector"
-            for left in [sums.weights[column] * scale - weight * (field in work.values["field"])]
-            if not -SLACK <= left <= others + SLACK
+            if types[field] == "vector" and isinstance(sums, SharedCovariance)
+            if sums.lacks(example, field)
         ]

@@ -11,10 +11,11 @@ import msgspec
 import numpy as np
 
 from stream_nb.compiled import Array, kernel, part
-from stream_nb.model.families.family import Placing, Stored, parsed, stored_sums
+from stream_nb.model.families.family import SLACK, Origin, Placing, Stored, parsed, stored_sums
 from stream_nb.model.families.multivariate import products
 from stream_nb.model.families.multivariate.products import PROGRESS, triangle
 from stream_nb.model.layout import RESIDUE, Row, Work, resized
+from stream_nb.model.steps import ANY_SERIAL
 from stream_nb.storage.encoding import Natural, from_bytes, require, to_bytes
 
 MOST_NUMBERS = 32  # fields. The work grows with the square of this, for each class
@@ -118,6 +119,8 @@ class SeparateCovariances:
                 own.weights[ours] += weights[theirs]
         own.progress["age"] += saved.age
         own.progress["is_factored"] = False
+        if placing.origin is Origin.OTHER:  # the two bases were taken at different times
+            own.basis[:], own.progress["age"] = own.products.sum(axis=0) * placing.scale, 0
 
 
 @part
@@ -142,7 +145,7 @@ def _sweep(table: _Table, work: Work, indices: Array, room: Array) -> None:
             if not progress.is_factored:
                 _factorise(table, size, room[1], room[2])
             value.known = _score(table, numbers, work.evidence[index], room[1, :size])
-        if step.weight > 0 or (step.weight < 0 and table.weights[step.label] > 0):
+        if step.weight > 0 or (step.weight < 0 and _holds(table, step, numbers[: 2 * size])):
             used, own = triangle(2 * size), table.products[:, step.label]
             sums, errors = table.products[0, step.label], table.products[1, step.label]
             products.add_products(sums, errors, numbers[: 2 * size], step.weight)
@@ -177,6 +180,20 @@ def _read(keys: Array, work: Work, step: Row, numbers: Array) -> int:
                 numbers[2 * slot], numbers[2 * slot + 1] = 1.0, value.number
                 count += 1
     return count
+
+
+@part
+def _holds(table: _Table, step: Row, numbers: Array) -> bool:
+    """Says whether unlearning the numbers leaves no negative weight or sum of squares.
+
+    A caller that has no serial may unlearn an event from before the interactions began.
+    """
+    sums, errors = table.products[0, step.label], table.products[1, step.label]
+    for row in range(len(numbers) if step.serial == ANY_SERIAL else 0):
+        place = triangle(row) + row
+        if sums[place] + errors[place] < -step.weight * numbers[row] ** 2 * (1 - SLACK):
+            return False
+    return bool(table.weights[step.label] > 0)
 
 
 @part

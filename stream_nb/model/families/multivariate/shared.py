@@ -7,12 +7,20 @@ import msgspec
 import numpy as np
 
 from stream_nb.compiled import Array, kernel, part
-from stream_nb.model.families.family import Placing, Stored, parsed, stored_sums
+from stream_nb.model.families.family import (
+    SLACK,
+    Example,
+    Origin,
+    Placing,
+    Stored,
+    parsed,
+    stored_sums,
+)
 from stream_nb.model.families.floods import FAINT
 from stream_nb.model.families.multivariate import products
 from stream_nb.model.families.multivariate.products import PROGRESS, triangle
 from stream_nb.model.input.vectors import MAX_DIMENSIONS
-from stream_nb.model.layout import RESIDUE, VECTOR_NUMBERS, Row, Work, resized
+from stream_nb.model.layout import LEARN, RESIDUE, VECTOR_NUMBERS, Row, Work, resized
 from stream_nb.storage.encoding import Natural, require, to_bytes
 
 _PRIOR_BY_DIMENSION = 2.5  # labels that the prior covariance is worth, for each dimension
@@ -50,13 +58,14 @@ class _Rules(NamedTuple):
     is_embedding: bool
     is_calibrated: bool
     most_age: int
+    tick: float  # what each new label fades the counts by
 
 
 class SharedCovariance:
     """One field's sums."""
 
-    def __init__(self, is_embedding: bool, is_calibrated: bool) -> None:
-        self._is_embedding, self._is_calibrated = is_embedding, is_calibrated
+    def __init__(self, is_embedding: bool, is_calibrated: bool, tick: float) -> None:
+        self._is_embedding, self._is_calibrated, self._tick = is_embedding, is_calibrated, tick
         self.dimensions = 0
         self._table = self._blank(0)
 
@@ -99,7 +108,10 @@ class SharedCovariance:
         vectors[:, 1:] = given.reshape(-1, self.dimensions)
         is_exact = not self._is_calibrated and self.dimensions <= _LONGEST_EXACT
         rules = _Rules(
-            self._is_embedding, self._is_calibrated, 1 if is_exact else products.MOST_AGE
+            self._is_embedding,
+            self._is_calibrated,
+            1 if is_exact else products.MOST_AGE,
+            self._tick,
         )
         room = np.empty((3, max(self.dimensions, len(self.weights))))
         _sweep(self._table, rules, work, indices[fits], vectors, room)
@@ -137,6 +149,29 @@ class SharedCovariance:
         own.basis[:] += basis
         own.progress["age"] += saved.age
         own.progress["is_factored"] = False
+        if placing.origin is Origin.OTHER:  # the two bases were taken at different times
+            own.basis[:] = own.products.sum(axis=0) * placing.scale
+            own.class_basis[:] = own.by_class.sum(axis=0) * placing.scale
+            own.progress["age"] = 0
+
+    def lacks(self, example: Example, field: int) -> bool:
+        """Says whether unlearning would leave too few vectors, too many, or a negative variance."""
+        work, column, weight, others, scale = example
+        count, given = self.weights[column] * scale, work.values[work.values["field"] == field]
+        left = count - weight * len(given)
+        if not -SLACK <= left <= others + SLACK:
+            return True
+        if not (len(given) and count > 0):
+            return False
+        (value,), by_class = given, self._table.by_class.sum(axis=0) * scale
+        vector = work.text[value["start"] : value["end"]].view(VECTOR_NUMBERS[int(value["kind"])])
+        means = by_class[:, 1:] / np.maximum(by_class[:, :1], 1e-300)
+        diagonal = np.arange(1, 2 + self.dimensions).cumsum()[1:] - 1
+        squares = self._table.products[:, diagonal].sum(axis=0) * scale
+        scatter = squares * (1 + 1e-9) - (means * by_class[:, 1:]).sum(axis=0)
+        distances = np.maximum(np.abs(vector - means[column]) - 1e-9 * np.abs(means[column]), 0)
+        spread = (weight - SLACK) * count * distances**2
+        return bool((spread > (left + SLACK) * np.maximum(scatter, 0) * (1 + SLACK) + 1e-20).any())
 
     def _takes(self, dimensions: int) -> bool:
         """The first vector that is learned sets the length."""
@@ -185,10 +220,11 @@ def _sweep(
             weight = step.weight * (FAINT if rules.is_embedding and step.is_faint else 1.0)
             _count(table, step, vectors[number], weight)
             if products.is_due(progress, step, table.products[0, 0] * step.scale, rules.most_age):
-                products.take_basis(table.basis, table.products[0], table.products[1], step.scale)
+                scale = step.scale * (rules.tick if step.change == LEARN else 1.0)
+                products.take_basis(table.basis, table.products[0], table.products[1], scale)
                 for column in range(len(table.class_basis)):
                     sums, errors = table.by_class[0, column], table.by_class[1, column]
-                    products.take_basis(table.class_basis[column], sums, errors, step.scale)
+                    products.take_basis(table.class_basis[column], sums, errors, scale)
 
 
 @part
@@ -214,8 +250,11 @@ def _factorise(table: _Table, rules: _Rules, room: Array) -> None:
         for column in range(row + 1):
             matrix[column, row] = basis[triangle(row + 1) + column + 1]
     freedom, spread, log_spread, varying = labels, 0.0, 0.0, 0
+    kept = 0.0  # a dropped class has left its weight among the labels, but not its mean
+    for column in range(len(table.class_basis)):
+        kept += table.class_basis[column, 0]
     for row in range(size):
-        mean, squares = basis[triangle(row + 1)] / labels, matrix[row, row] / labels
+        mean, squares = basis[triangle(row + 1)] / kept, matrix[row, row] / kept
         variances[row] = squares - mean**2 if squares - mean**2 > 1e-12 * squares else 0.0
         spread += variances[row]
         if variances[row]:
