@@ -143,9 +143,10 @@ class NaiveBayes(base.MiniBatchClassifier):
         `t` is its time, as epoch seconds or a datetime. Only a half-life in time needs it. A label
         that is no `fair` sample, such as a reported mistake, teaches the counts alone.
         """
-        update = self._update(x, y, t, w)
+        lengths = self._model.converter.lengths.copy()
+        update = self._update(x, y, t, w, lengths)
         self._watch.see(x)
-        self._learn([update], fair)
+        self._learn([update], fair, lengths)
 
     def learn_many(
         self,
@@ -164,11 +165,11 @@ class NaiveBayes(base.MiniBatchClassifier):
         for name, given in (("y", labels), ("t", times), ("w", weights)):
             if len(given) != len(rows):
                 raise InputError(f"X has {len(rows):,} rows, but {name} has {len(given):,}")
-        updates = []
+        updates, lengths = [], self._model.converter.lengths.copy()
         for number, row in enumerate(zip(rows, labels, times, weights, strict=True)):
             with in_row(number):
-                updates.append(self._update(*row))
-        self._learn(updates, fair)
+                updates.append(self._update(*row, lengths))
+        self._learn(updates, fair, lengths)
         self._text_column = table.text_column or self._text_column
 
     def unlearn_one(self, x: Example, y: Any, t: Time = None, *, w: float = 1.0) -> None:
@@ -294,7 +295,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         """Changes parameters and keeps the counts, so not those parameters that shape them."""
         changed = type(self)(**overlaid(self._get_params(), new_attrs))
         with modelfile.naming(Path("mutate")):
-            self._adopt(saved.restore(saved.export(self._current()), changed._model.settings))
+            self._resume(saved.export(self._current()), changed._model)
         vars(self).update({name: value for name, value in vars(changed).items() if name[0] != "_"})
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -307,7 +308,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         stored = modelfile.read(Path(path))
         with modelfile.naming(Path(path)):
             loaded = cls(**overlaid(as_parameters(stored.own_settings()), changes))
-            loaded._adopt(saved.restore(stored, loaded._model.settings))
+            loaded._resume(stored, loaded._model)
         return loaded
 
     def __getstate__(self) -> dict[str, Any]:
@@ -335,11 +336,21 @@ class NaiveBayes(base.MiniBatchClassifier):
         for name, label in model.typed_labels.items():
             self._bind(name, label)
 
+    def _resume(self, stored: saved.SavedModel, blank: Model) -> None:
+        """Goes on from the stored counts, with a blank model's settings and its classes' types."""
+        model = saved.restore(stored, blank.settings)
+        model.embedder.load()
+        model.typed_labels = blank.typed_labels | model.typed_labels
+        self._adopt(model)
+
     def _knows(self, name: str) -> bool:
         return any(field.declared_as == name for field in self._current().fields.names)
 
-    def _packed(self, x: Example) -> bytes:
-        return natives.packed(x, self._model.converter, self._text_column)
+    def _packed(self, x: Example, lengths: dict[str, int] | None = None) -> bytes:
+        """It works on a copy of the vectors' lengths, as only what is learned may set one."""
+        converter = self._model.converter
+        lengths = converter.lengths.copy() if lengths is None else lengths
+        return natives.packed(x, converter, self._text_column, lengths)
 
     def _embedded(self, examples: list[bytes]) -> list[bytes]:
         embedder = self._model.embedder
@@ -367,17 +378,19 @@ class NaiveBayes(base.MiniBatchClassifier):
             if are_live[column]
         ]
 
-    def _update(self, x: Example, y: Any, t: Time, w: float) -> _Update:
-        update = self._packed(x), natives.label(y), (time := epoch(t)), natives.weight(w)
+    def _update(self, x: Example, y: Any, t: Time, w: float, lengths: dict[str, int]) -> _Update:
+        update = self._packed(x, lengths), natives.label(y), (time := epoch(t)), natives.weight(w)
         clock = self._model.clock
         if time is None and clock.half_life and not clock.in_labels:
             raise InputError("half_life is a duration, so learning needs the example's time as t")
         return update
 
-    def _learn(self, updates: list[_Update], fair: bool) -> None:
+    def _learn(self, updates: list[_Update], fair: bool, lengths: dict[str, int]) -> None:
         classes = self._model.classes
         taught = {classes.merged(self._name(label)) for _, label, _, weight in updates if weight}
         classes.check(*filter(None, taught))
+        self._model.embedder.load()  # once the updates are queued, a fault would lose them
+        self._model.converter.lengths = lengths
         for features, label, time, weight in updates:
             name = self._name(label)
             if not (weight and (today := classes.merged(name))):

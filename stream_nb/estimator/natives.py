@@ -22,8 +22,13 @@ _AS_THEY_ARE = frozenset((float, int, bool, type(None)))
 _PANDAS_MISSING = ("NAType", "NaTType")  # by name, because pandas need not be installed
 
 
-def packed(example: object, converter: Converter, text_column: str | None) -> bytes:
-    """Packs an example. If it has no text, the feature called `text_column` becomes the text."""
+def packed(
+    example: object, converter: Converter, text_column: str | None, lengths: dict[str, int]
+) -> bytes:
+    """Packs an example. If it has no text, the feature called `text_column` becomes the text.
+
+    Its vectors must have these `lengths`, and add those that are not known yet.
+    """
     if isinstance(example, str):
         example = {TEXT_FIELD: example}
     if not hasattr(example, "items"):
@@ -32,7 +37,7 @@ def packed(example: object, converter: Converter, text_column: str | None) -> by
     flat = flattened(_plain(example, MAX_DEPTH))
     if text_column in flat and TEXT_FIELD not in flat:
         flat[TEXT_FIELD] = flat.pop(text_column)
-    features = pack(converter.admit(flat))
+    features = pack(converter.admit(flat, lengths))
     if len(features) > MAX_BYTES:
         raise InputError(f"the example has {len(features):,} bytes; the limit is {MAX_BYTES:,}")
     return features

@@ -70,8 +70,11 @@ class Converter:
         """Returns whether a feature or a joint of this name has a field of its own."""
         return name in self._joints or self._named.get(name, self._rest) is not _UNCOUNTED
 
-    def admit(self, features: Flat) -> Flat:
-        """Returns the features without the ignored ones. Refuses a value of a wrong type."""
+    def admit(self, features: Flat, lengths: dict[str, int] | None = None) -> Flat:
+        """Returns the features without the ignored ones. Refuses a value of a wrong type.
+
+        A first vector's length is noted in `lengths`, which by default are the converter's own.
+        """
         for name in self._vectors:
             features = self._with_vector(features, name)
         if self._drops:
@@ -87,20 +90,27 @@ class Converter:
             for name, value in features.items():
                 if type(value) not in safe and name not in self._named:
                     convert(name, value)
+        if self._vectors:  # last, so that a refused event sets no length
+            self._check_lengths(features, self.lengths if lengths is None else lengths)
         return features
 
     def _with_vector(self, features: Flat, name: str) -> Flat:
         features = vectors.gathered(features, name)
+        vectors.check_gathered(features, name)
         value = None if features.get(name) is None else vectors.vector(name, features[name])
-        if not isinstance(value, Ext):
-            return features
-        if (found := vectors.length(value)) != self.lengths.setdefault(name, found):
-            raise BadEvent(
-                "bad_feature",
-                f"{quoted(name)} has {found:,} numbers, but earlier vectors had "
-                f"{self.lengths[name]:,}; vectors from another encoder need a field of their own",
-            )
-        return features | {name: value}
+        return features | {name: value} if isinstance(value, Ext) else features
+
+    def _check_lengths(self, features: Flat, lengths: dict[str, int]) -> None:
+        given = ((name, features.get(name)) for name in self._vectors)
+        found = {name: vectors.length(value) for name, value in given if isinstance(value, Ext)}
+        for name, length in found.items():
+            if length != lengths.get(name, length):
+                raise BadEvent(
+                    "bad_feature",
+                    f"{quoted(name)} has {length:,} numbers, but earlier vectors had "
+                    f"{lengths[name]:,}; vectors from another encoder need a field of their own",
+                )
+        lengths |= found
 
     def convert(self, packed: list[bytes]) -> list[bytes]:
         """Returns each event's features as the families count them."""

@@ -1,5 +1,6 @@
 """Reads a list of numbers as one value. Its bytes are part of the stored format."""
 
+import math
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
@@ -29,10 +30,22 @@ def gathered(features: Flat, name: str) -> Flat:
     return rest if is_missing else rest | {name: _packed(name, numbers)}
 
 
+def check_gathered(features: Flat, name: str) -> None:
+    """Refuses the members that `gathered` has left, which would be counted as columns."""
+    prefix = f"{name}."
+    for other, value in features.items():
+        is_member = other.startswith(prefix) and other[len(prefix) :].partition(".")[0].isdigit()
+        if is_member and value not in (None, ""):
+            fact = f"{quoted(name)} is not a list of numbers, as it has {quoted(other)}"
+            raise BadEvent("bad_feature", f"{fact}; send one flat list, with no gaps")
+
+
 def vector(name: str, value: Value) -> Value:
     """Takes a vector, or a text that spells one, as a table's cell does."""
     if type(value) is Ext:
         return value
+    if type(value) is float and math.isnan(value):  # a data frame's empty cell
+        return None
     if type(value) is not str:
         raise scalars.mismatch(name, value, "a list of numbers")
     numbers = value.strip().strip("[](){}").replace(",", " ").split()
