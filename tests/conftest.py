@@ -20,8 +20,9 @@ def pytest_sessionstart(session):
     """Before several processes start, compiles the kernels and starts a broker for them all."""
     if not session.config.getoption("numprocesses", None):
         return
-    features = {it: {"type": it} for it in ("category", "gaussian", "poisson")}
-    settings = validate_settings({"features": features | {"words": {"counting": "bernoulli"}}})
+    features = {it: {"type": it} for it in ("category", "gaussian", "poisson", "vector")}
+    features["words"] = {"counting": "bernoulli"}
+    settings = validate_settings({"features": features, "classes": {"a": "", "b": ""}})
     stack = ExitStack()
     session.config.add_cleanup(stack.close)
     with ThreadPoolExecutor(1) as pool:

@@ -32,6 +32,6 @@ def unused_kernels():
 
 
 if __name__ == "__main__":
-    warm_up(Settings(features=dict(every_kind_of_field())))
+    warm_up(Settings(features=dict(every_kind_of_field()), classes={"a": "", "b": ""}))
     if missed := list(unused_kernels()):
         sys.exit(f"never called, and so not compiled: {', '.join(missed)}; extend warm_up")

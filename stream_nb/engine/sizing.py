@@ -9,6 +9,8 @@ from stream_nb.engine.partition import PartitionState
 from stream_nb.engine.spans import Spans
 from stream_nb.events.admission import most_values
 from stream_nb.events.columns import EventColumns
+from stream_nb.model.families.multivariate.family import Multivariate
+from stream_nb.model.families.pairs import Pairs
 from stream_nb.model.families.registry import family_of
 from stream_nb.settings import Settings
 from stream_nb.settings.model import FeatureSettings, ModelSettings
@@ -89,4 +91,5 @@ def _table_bytes(settings: Settings, classes: int) -> int:
         field for field in (*undeclared, *settings.features.values()) if field.type != "ignore"
     ]
     families = {family_of(field.type, field) for field in fields}
+    families |= {Pairs, Multivariate} if settings.model.interacts else set()
     return sum(family.most_bytes(settings.model, classes) for family in families)

@@ -182,7 +182,7 @@ def on_mistakes(events, hears=True, batch=5000, **sections):
 @pytest.mark.parametrize("given", ["any", "mistakes"])
 @pytest.mark.parametrize("name", ["adult", "sms", "youtube"])
 def test_labels_for_mistakes_alone_are_no_worse_than_none(name, given):
-    events = numbered(name, 12_000)
+    events = numbered(name, 20_000)
     _, frozen = on_mistakes(events, hears=False)
     stream, taught = on_mistakes(events, labels={"given": given})
     assert taught[0] > frozen[0] + {"adult": 0, "sms": -0.005, "youtube": 0.05}[name]

@@ -55,7 +55,7 @@ def peak(work, *arguments):
 
 
 def test_late_labels_are_scored_again_a_part_at_a_time():
-    stream = Stream()
+    stream = Stream(model={"max_pairs": 1000})  # or their table would grow by more than a batch
     stream.send(*wide_events()[:240])
     assert peak(stream.engine.process, built(stream, wide_events()[240:360])) < 1.5 * BUDGET
 

@@ -68,7 +68,8 @@ def test_category_values():
 def test_fields_past_the_cap_are_counted_as_dropped():
     stream = Stream(model={"max_fields": 3})
     stream.send(*({"features": {"first": True, f"f{n}": True}, "label": "ham"} for n in range(10)))
-    assert [field.name for field in stream.model.fields.names] == ["first", "f0", "f1"]
+    own = [field.name for field in stream.model.fields.names if not field.is_derived]
+    assert own == ["first", "f0", "f1"]
     assert stream.model.cap_hits()["fields"] == 8
     assert counts(stream.model)["first", "boolean", "total", "ham"] == 10
 

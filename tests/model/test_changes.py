@@ -35,10 +35,12 @@ def test_a_declaration_with_no_counts_comes_and_goes(before, after):
 
 
 @pytest.mark.parametrize("name", ["text", "amount", "colour", "pair"])
-def test_an_ignored_field_loses_its_counts_and_nothing_else(name):
+def test_an_ignored_field_loses_its_counts_and_no_other_field_does(name):
     model = taught(EVENTS, features=DECLARED | PAIR)
     changed = reloaded(model, features=DECLARED | PAIR | {name: IGNORED})
-    rest = {key: it for key, it in counts(model).items() if not key[0].startswith(name)}
+    # Interactions cannot be parted from a field that they have counted, so they start again.
+    lost = name, "(interactions)"
+    rest = {key: it for key, it in counts(model).items() if not key[0].startswith(lost)}
     assert counts(changed) == rest != counts(model)
     others = [{"features": {"links": it}} for it in range(4)]
     assert answers(changed, others) == answers(model, others)

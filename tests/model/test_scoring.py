@@ -46,6 +46,7 @@ def test_sizes_and_cap_hits():
     assert stream.model.sizes() == {
         "vocabulary": (7, 8),
         "category_values": (0, 200_000),
+        "pairs": (0, stream.model.settings.model.max_pairs),
         "fields": (1, 1),
         "classes": (1, 1),
     }

@@ -129,7 +129,7 @@ def test_a_challenger_that_is_killed_as_it_catches_up_counts_each_vector_once(gr
     challenger = f"models.next.features.text.encoder={encoded['features']['text']['encoder']}"
     group.send(*KNOWN[:200])
     worker = group.start()
-    worker.wait_metric("learned_events_total", 200)
+    worker.wait_metric("learned_events", 200)
     worker.stop()
     for event in EVENTS[200:202]:
         worker = group.start(challenger, alter=_one_event_a_part)

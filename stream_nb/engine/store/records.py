@@ -42,8 +42,8 @@ _STORED_EVENT = [
     ("size", "<u4"),  # of the whole record
     ("features_size", "<u4"),
     ("served_size", "<u4"),
-    ("id_size", "<u2"),
-    ("tenant_size", "<u2"),
+    ("id_size", "<u4"),
+    ("tenant_size", "<u4"),
     ("label_size", "<u2"),
     ("learned_size", "<u2"),
     ("time", "<f8"),  # the event's, as the clock believed it
@@ -91,6 +91,7 @@ _STORED_LABEL = [
 LABEL_RECORD = np.dtype([*_STORED_LABEL, ("label", "i4"), ("source", "i4")], align=True)
 
 _EVENT_BYTES, _LABEL_BYTES = np.dtype(_STORED_EVENT).itemsize, np.dtype(_STORED_LABEL).itemsize
+assert EVENT.fields and EVENT.fields["reported"][1] + 1 == _EVENT_BYTES, "no column may be padded"
 _BLANK = np.zeros(1, EVENT)
 _BLANK[["outcome", "label", "learned", "features", "served", "older", "locator"]] = NONE
 _SIZE_BYTES = 4

@@ -26,7 +26,7 @@ _OLD_MARK = struct.Struct("<d???")
 _UNRECORDED = b"\xff"  # version 1 kept no action
 _WAITING, _LABELLED = 2, 3
 
-_EVENT = struct.Struct("<4I4H3d3qdq2i3B4?")
+_EVENT = struct.Struct("<5I2H3d3qdq2i3B4?")
 _LABEL = struct.Struct("<2d2H3?")
 _MARK = struct.Struct("<2dq5?")
 _ENTRY = struct.Struct("<I2Hd?")
@@ -164,7 +164,7 @@ def _record(entry: Any, partition: int, decide: Decide) -> bytes:
         labels.append(_LABEL.pack(given, _or_nan(ordered), *sizes, dated, inline, any(undone)))
     body = b"".join([key, features, served, label, learned, *labels, *texts])
     head = _EVENT.pack(
-        *(_EVENT.size + len(body), len(features), 0, len(served)),
+        *(_EVENT.size + len(body), len(features), len(served)),
         *(len(key), 0, len(label), len(learned)),
         *(time, _or_nan(date), seen, 0, version, outcome, tick, serial),
         *(partition if origin < 0 else origin, len(_decode(features)) if features else 0),
