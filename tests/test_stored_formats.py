@@ -39,8 +39,9 @@ SECTIONS = {
 
 
 def held(model):
-    """It leaves out the joint's undeclared member, which earlier releases did not count."""
-    return {repr(key): count for key, count in counts(model).items() if key[0] != "new"}
+    """It leaves out what earlier releases did not count: a joint's member, and interactions."""
+    left_out = "new", "(interactions)"
+    return {repr(key): count for key, count in counts(model).items() if key[0] not in left_out}
 
 
 def answers(stream, events):
