@@ -91,7 +91,7 @@ _STORED_LABEL = [
 LABEL_RECORD = np.dtype([*_STORED_LABEL, ("label", "i4"), ("source", "i4")], align=True)
 
 _EVENT_BYTES, _LABEL_BYTES = np.dtype(_STORED_EVENT).itemsize, np.dtype(_STORED_LABEL).itemsize
-assert EVENT.fields and EVENT.fields["reported"][1] + 1 == _EVENT_BYTES, "no column may be padded"
+assert np.dtype(_STORED_EVENT, align=True).fields == np.dtype(_STORED_EVENT).fields, "it is padded"
 _BLANK = np.zeros(1, EVENT)
 _BLANK[["outcome", "label", "learned", "features", "served", "older", "locator"]] = NONE
 _SIZE_BYTES = 4
