@@ -121,7 +121,7 @@ def erase(
 def _give(
     order: "Undo | Erase", dry_run: bool, config: Path | None, assignments: list[str] | None
 ) -> "Report":
-    from stream_nb.cli.admin import repairs
+    from stream_nb.changelog import repairs
     from stream_nb.kafka import connect
     from stream_nb.settings.loading import load_settings
 

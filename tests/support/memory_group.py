@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from stream_nb.cli.admin.restoring import every_partition, restored
+from stream_nb.changelog.restoring import every_partition, restored
 from stream_nb.engine.warming import warm_up
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.model.store.fingerprint import digest

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from stream_nb.cli.admin.restoring import restored
+from stream_nb.changelog.restoring import restored
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings import Settings
 from tests.support.engine import Stream, counts

@@ -10,9 +10,8 @@ import pytest
 import zstandard
 from typer.testing import CliRunner
 
-from stream_nb.changelog import stores
+from stream_nb.changelog import repairs, stores
 from stream_nb.cli import build_app
-from stream_nb.cli.admin import repairs
 from stream_nb.cli.labels import _moment, undo
 from stream_nb.errors import InputError, Unavailable
 from stream_nb.model.store import saved

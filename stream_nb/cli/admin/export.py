@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from stream_nb.cli.admin.restoring import restored
+from stream_nb.changelog.restoring import restored
 from stream_nb.kafka import connect
 from stream_nb.model.model import Model
 from stream_nb.settings import Settings

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from stream_nb.changelog.restoring import restored
 from stream_nb.cli.admin.findings import Finding
-from stream_nb.cli.admin.restoring import restored
 from stream_nb.errors import listed, quoted
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event

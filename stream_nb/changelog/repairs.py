@@ -10,7 +10,7 @@ from stream_nb.changelog.chunks import Gap
 from stream_nb.changelog.commands import Command
 from stream_nb.changelog.group import GroupState
 from stream_nb.changelog.reader import StateReader
-from stream_nb.cli.admin.restoring import every_partition, restored
+from stream_nb.changelog.restoring import every_partition, restored
 from stream_nb.engine.repair import Erase, Report, Undo, labels_before, repair
 from stream_nb.errors import InputError, Unavailable, quoted
 from stream_nb.events.admission import Admission
