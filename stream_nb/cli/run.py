@@ -45,10 +45,8 @@ def command(
             servers = ", ".join(settings.kafka.bootstrap_servers)
             log.info("group %s on %s; metrics at %s", settings.kafka.group, servers, address)
             if worker.replica:
-                application = api.Application(settings, worker.replica, lambda: monitor.ready)
-                log.info(
-                    "predictions at %s", stack.enter_context(api.serving(settings, application))
-                )
+                predicting = api.serving(settings, worker.replica, lambda: monitor.ready)
+                log.info("predictions at %s", stack.enter_context(predicting))
             worker.run()
     except StreamNBError as error:
         log.error("%s", error)

@@ -7,7 +7,6 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
 from stream_nb.errors import listed, quoted
-from stream_nb.settings.api import ApiSettings
 from stream_nb.settings.base import Section
 from stream_nb.settings.decision import AuditSettings, DecisionSettings
 from stream_nb.settings.events import EventSettings, InputSettings
@@ -15,6 +14,7 @@ from stream_nb.settings.kafka import KafkaSettings
 from stream_nb.settings.model import REST, FeatureSettings, ModelSettings
 from stream_nb.settings.named_models import DEFAULT, NamedModel, check_names
 from stream_nb.settings.registry import RegistrySettings
+from stream_nb.settings.servers import ApiSettings, ReviewSettings
 from stream_nb.settings.source import SourceSettings
 from stream_nb.settings.stream import (
     LabelSettings,
@@ -57,6 +57,7 @@ class Settings(Section):
     )
     predictions: PredictionSettings = Field(default_factory=PredictionSettings)
     api: ApiSettings = Field(default_factory=ApiSettings)
+    review: ReviewSettings = Field(default_factory=ReviewSettings)
     metrics: MetricsSettings = Field(default_factory=MetricsSettings)
     log: LogSettings = Field(default_factory=LogSettings)
 

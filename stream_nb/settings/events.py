@@ -19,7 +19,7 @@ class EventSettings(Section):
     time: str = "time"
     """The time's field."""
     label_source: str | None = None
-    """The field that says who gave a label. Unset: the input's name."""
+    """The field that says who gave a label. Unset: `label_source`, or else the input's name."""
     envelope: Envelope = "none"
     """The wrapper around each record."""
     time_unit: TimeUnit | None = None

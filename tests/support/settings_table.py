@@ -39,10 +39,11 @@ def choices(field):
 
 def meanings(section):
     """The text under each field of the class."""
-    (definition,) = ast.parse(inspect.getsource(section)).body
+    classes = [own for own in section.__mro__ if own.__module__.startswith("stream_nb")]
     return {
         field.target.id: text.value.value
-        for field, text in itertools.pairwise(definition.body)
+        for own in reversed(classes)
+        for field, text in itertools.pairwise(ast.parse(inspect.getsource(own)).body[0].body)
         if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
     }
 

@@ -1,11 +1,8 @@
 """POST /predict, over real HTTP, from a worker on a broker in memory."""
 
-import http.client
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from urllib.parse import urlsplit
+from contextlib import contextmanager
 
 import pytest
 
@@ -15,6 +12,7 @@ from stream_nb.worker.api import server
 from stream_nb.worker.api.replica import Replica
 from tests.support.engine import counts
 from tests.support.events import labelled
+from tests.support.http import request
 from tests.support.kafka_clients import until
 from tests.support.memory_group import MemoryGroup
 
@@ -24,17 +22,10 @@ QUERY = {"id": "q", "features": KNOWN[0]["features"]}
 
 @contextmanager
 def serving(settings, replica, ready=lambda: True):
-    with server.serving(settings, server.Application(settings, replica, ready)) as address:
+    with server.serving(settings, replica, ready) as address:
 
         def post(body, path="/predict", method="POST", **headers):
-            place = urlsplit(address).netloc
-            with closing(http.client.HTTPConnection(place, timeout=30)) as connection:
-                data = body if isinstance(body, bytes) else json.dumps(body)
-                connection.request(method, path, data, headers)
-                response = connection.getresponse()
-                content = response.read()
-                is_json = response.getheader("Content-Type") == "application/json"
-                return response.status, json.loads(content) if is_json else content
+            return request(address, method, path, body, headers)[:2]
 
         yield post
 
@@ -55,6 +46,8 @@ def test_it_answers_as_kafka_does_and_learns_nothing(taught):
     asked = QUERY | {"explain": True}
     status, answer = taught.post(asked | {"label": "spam"})
     assert status == 200
+    assert "label was not learned" in answer["warning"]
+    assert "warning" not in taught.post(asked)[1]
     assert not any("q" in ids for ids in taught.remembered().values())
     taught.send(asked)
     taught.settle()
@@ -87,12 +80,26 @@ def test_a_large_body_and_other_routes_are_refused(taught):
     assert taught.post(QUERY, method="PUT")[0] == 405
 
 
+@pytest.mark.parametrize(("token", "status"), [("guess", 401), ("s3cret", 413)])
+def test_the_token_and_the_size_are_checked_before_the_body_is_read(token, status):
+    settings = validate_settings({"api": {"port": 0, "token": "s3cret"}})
+    with serving(settings, Replica()) as post:
+        headers = {"Authorization": f"Bearer {token}", "Content-Length": str(10**9)}
+        assert post(b"", **headers)[0] == status
+
+
+def test_a_body_of_unstated_size_is_refused_once_it_passes_the_limit(taught):
+    assert taught.post(iter([b" " * 4000] * 3))[0] == 413
+
+
 def test_what_is_not_committed_is_not_served():
     with MemoryGroup({"events": 1}, api={"port": 0}) as group:
         worker, during = group.start(), []
         with serving(group.settings, worker.replica) as post:
             group.cluster.on_commit(
-                lambda point, commit: point == "ending" and during.append(post(QUERY)[1]["label"])
+                lambda point, _: (
+                    point != "ending" or during or during.append(post(QUERY)[1]["label"])
+                )
             )
             group.send(*KNOWN)
             until(lambda: post(QUERY)[1]["label"])

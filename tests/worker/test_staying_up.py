@@ -13,10 +13,11 @@ from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings import Settings
 from stream_nb.worker import worker as life
 from stream_nb.worker.monitoring import monitor, standstill, watchdog
-from stream_nb.worker.monitoring.server import application
+from stream_nb.worker.monitoring.server import serving
 from stream_nb.worker.pacing import Pace
 from stream_nb.worker.topics import STATE_CONFIG
 from tests.support.events import labelled
+from tests.support.http import request
 from tests.support.kafka_clients import until
 from tests.support.memory_group import MemoryGroup
 
@@ -25,14 +26,13 @@ ASKED = [{"id": it["id"], "features": it["features"]} for it in labelled(600)]
 
 @pytest.fixture
 def group():
-    with MemoryGroup({"events": 1}) as group:
+    with MemoryGroup({"events": 1}, metrics={"port": 0}) as group:
         yield group
 
 
 def probe(worker, path):
-    statuses = []
-    application(worker.monitor)({"PATH_INFO": path}, lambda status, _: statuses.append(status))
-    return int(statuses[0][:3])
+    with serving(worker.monitor) as address:
+        return request(address, "GET", path).status
 
 
 def test_a_call_that_hangs_is_named_fails_readiness_and_is_left_behind(group, monkeypatch, caplog):

@@ -10,6 +10,7 @@ for name in (
     "stream_nb.kafka.confluent.admin",
     "stream_nb.kafka.kafka_python.admin",
     "stream_nb.worker.monitoring.server",
+    "stream_nb.review.server",
     "stream_nb.worker.worker",
     "tests.worker.rigging",
 ):
