@@ -11,6 +11,7 @@ from stream_nb.cli.common.options import Assignments, Config
 from stream_nb.errors import printable, quoted
 
 _CLASSES_SHOWN = 5
+_CHARACTERS_SHOWN = 2000
 
 
 def command(
@@ -23,7 +24,7 @@ def command(
     config: Config = None,
     assignments: Assignments = None,
 ) -> None:
-    """Show what was served for an id, the reasons, and its labels. Changes nothing."""
+    """Show an event, what was served for it, the reasons, and its labels. Changes nothing."""
     from stream_nb.cli.admin.explaining import account_of
     from stream_nb.kafka import connect
     from stream_nb.settings.loading import load_settings
@@ -43,6 +44,9 @@ def command(
 
 def _served(account: dict[str, Any]) -> Iterator[str]:
     yield f"Event {quoted(account['id'], 200)}, {account['time'] or 'with no time'}"
+    for name, value in (account["features"] or {}).items():
+        text = value if isinstance(value, str) else json.dumps(value)
+        yield f"  {name}: {quoted(text, _CHARACTERS_SHOWN) if text is value else text[:80]}"
     served = account["served"]
     if account["state"] == "early":
         yield "Only its labels have come so far."

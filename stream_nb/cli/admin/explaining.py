@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from stream_nb.changelog.group import GroupState
-from stream_nb.cli.admin.restoring import every_partition, restored
+from stream_nb.changelog.restoring import every_partition, restored
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.routing import owners_of
 from stream_nb.engine.served import Stored
 from stream_nb.engine.store.records import State, Table, encoded_ids
 from stream_nb.errors import InputError, listed, quoted
 from stream_nb.kafka.interface import Broker
+from stream_nb.model.input.features import shown
 from stream_nb.model.inspect.explanation import explain
 from stream_nb.model.model import Model
 from stream_nb.settings import Settings
@@ -46,6 +47,7 @@ def account_of(broker: Broker, settings: Settings, event_id: str, versus: str | 
         "id": event_id,
         "state": State(row["state"]).name.lower(),
         "time": _iso(row["given"] if row["dated"] else row["time"]),
+        "features": shown(table.features[0]) if table.features[0] else None,
         "served": served,
         "explanation": _reasons(engine, table, served["label"] if served else None, versus),
         "label": label and engine.model.classes.merged(label),

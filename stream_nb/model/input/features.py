@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from msgspec.msgpack import Ext
 
+from stream_nb.compiled import Array
 from stream_nb.errors import BadEvent, StateError, quoted
 from stream_nb.model.layout import EMBEDDING, VECTOR_NUMBERS
 
@@ -56,6 +57,18 @@ def unpack(packed: bytes, *, embeddings: bool = False) -> Flat:
     }
 
 
+def shown(packed: bytes) -> dict[str, Scalar | list[float]]:
+    """Returns the features as they came, as values that JSON can hold."""
+    return {
+        name: _numbers(value).tolist() if isinstance(value, Ext) else value
+        for name, value in unpack(packed).items()
+    }
+
+
+def _numbers(vector: Ext) -> Array:
+    return np.frombuffer(bytes(vector.data), VECTOR_NUMBERS[vector.code])
+
+
 def has_embeddings(packed: bytes) -> bool:
     return ord(ENCODED) in packed and len(unpack(packed)) < len(unpack(packed, embeddings=True))
 
@@ -71,8 +84,7 @@ def spelled(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if isinstance(value, Ext):
-        numbers = np.frombuffer(bytes(value.data), VECTOR_NUMBERS[value.code])
-        return f"[{', '.join(map(str, numbers))}]"
+        return f"[{', '.join(map(str, _numbers(value)))}]"
     return str(value)
 
 
