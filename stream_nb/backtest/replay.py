@@ -14,6 +14,7 @@ from stream_nb.backtest.cautions import Cautions
 from stream_nb.backtest.compare.models import ModelComparison
 from stream_nb.backtest.display import plural
 from stream_nb.backtest.estimating import Estimator
+from stream_nb.backtest.protocol.budget import Budget
 from stream_nb.backtest.protocol.options import Protocol
 from stream_nb.backtest.protocol.policy import Policy
 from stream_nb.backtest.protocol.schedule import Schedule
@@ -122,6 +123,8 @@ class _Replay:
             # A moved label must find its event however late it is. A warning tells the difference.
             engine.retention = Retention(math.inf, math.inf, math.inf)
         self._policy = Policy(protocol.policy, engine) if protocol.policy else None
+        budget = protocol.budget
+        self._budget = None if budget is None else Budget(budget, engine, protocol.seed)
         engine.models.under_policy = self._policy is not None
         self._comparison = ModelComparison(engine) if len(engine.models) > 1 else None
         self._baselines = Baselines(model.classes)
@@ -169,9 +172,14 @@ class _Replay:
             # A label is no event: it stays on the side of the event before it.
             places = [place for place, event in enumerate(events) if event.features is not None]
             cut = 0 if done > boundary else [*places[boundary - done :], len(events)][0]
-            if cut:
+            if cut and self._budget:
+                self._events += cut
+                self._budget.gather(events[:cut])
+            elif cut:
                 self._take(events[:cut], learning=True, counts=False)
             if done <= boundary < done + len(places):
+                for event in self._budget.chosen() if self._budget else ():
+                    self._deliver([event], learning=True, counts=False)
                 # Labels still on their way come too late to be learned, and are not the holdout's.
                 self._deliver_the_rest(learning=False, counts=False)
             if cut < len(events):

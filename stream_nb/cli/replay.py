@@ -51,7 +51,7 @@ Seed = Annotated[
     int,
     typer.Option(
         metavar="N",
-        help="Chooses the order for --shuffle, and the labels for --label-share or --label-policy.",
+        help="Chooses the order for --shuffle, and the labels where only some are given.",
     ),
 ]
 Require = Annotated[
@@ -72,6 +72,14 @@ def command(
     label_delay: LabelDelay = None,
     label_share: LabelShare = None,
     label_policy: LabelPolicy = None,
+    label_budget: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=0,
+            help="Learn only N labels, chosen as the review page would. Needs --holdout.",
+        ),
+    ] = None,
     warm_up: WarmUp = 0,
     shuffle: Shuffle = False,
     seed: Seed = 0,
@@ -109,7 +117,9 @@ def command(
     from stream_nb.replacing import replacing
     from stream_nb.starting import first_engine
 
-    protocol = parse_protocol(holdout, label_delay, label_share, seed, label_policy, warm_up)
+    protocol = parse_protocol(
+        holdout, label_delay, label_share, seed, label_policy, warm_up, label_budget
+    )
     requirements = list(map(parse_requirement, require or ()))
     precision = wanted_precision(requirements)
     if target_precision is not None:

@@ -34,6 +34,7 @@ class Protocol:
     seed: int = 0
     policy: str | None = None  # one of POLICIES
     warm_up: int = 0  # events whose labels are all given, and at once
+    budget: int | None = None  # labels, which the model chooses
 
     @property
     def moves_labels(self) -> bool:
@@ -81,6 +82,8 @@ class Protocol:
             parts.append(f"{share} of labels learned (seed {self.seed}), all scored")
         if self.policy:
             parts.append(f"only labels {POLICIES[self.policy]} learned, all scored")
+        if self.budget is not None:
+            parts.append(f"at most {self.budget:,} labels learned, chosen as for review")
         if self.warm_up and self.moves_labels:
             parts.append(f"all labels of the first {self.warm_up:,} events given at once")
         return "; ".join(parts)
@@ -93,6 +96,7 @@ def parse_protocol(
     seed: int = 0,
     policy: str | None = None,
     warm_up: int = 0,
+    budget: int | None = None,
 ) -> Protocol:
     """
     >>> parse_protocol("14%", "2h", "0.1").in_words(None)
@@ -105,14 +109,23 @@ def parse_protocol(
             "--label-policy and --label-share both choose the labels; for a random share under "
             "--label-policy review, set audit.share"
         )
-    return Protocol(
+    protocol = Protocol(
         None if holdout is None else _holdout(holdout),
         None if delay is None else _delay(delay.strip()),
         1.0 if share is None else _label_share(share),
         seed,
         policy,
         warm_up,
+        budget,
     )
+    if budget is not None and protocol.holdout is None:
+        raise InputError("--label-budget needs events to score on; add --holdout, such as 20%")
+    if budget is not None and (protocol.moves_labels or warm_up):
+        raise InputError(
+            "--label-budget chooses the labels itself, and gives them at once; leave out "
+            "--label-delay, --label-share, --label-policy and --warm-up"
+        )
+    return protocol
 
 
 def parse_precision(text: str) -> float:

@@ -1,0 +1,61 @@
+"""Gives the model a fixed number of labels, chosen as the review page would choose them."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from stream_nb.engine.engine import Engine
+from stream_nb.engine.sampling import Sampling
+from stream_nb.engine.selection import Selector
+from stream_nb.errors import InputError
+from stream_nb.events.event import Event, Id, Kind
+from stream_nb.records import Record
+
+
+def check_any_order(engine: Engine, cure: str) -> None:
+    """Refuses models that could not learn a log's events in the order in which they are chosen."""
+    if any(isinstance(model.settings.model.half_life, str) for model in engine.models.values()):
+        raise InputError(
+            f"model.half_life is a duration, which needs the events in time order; {cure}"
+        )
+
+
+class Budget:
+    def __init__(self, labels: int, engine: Engine, seed: int) -> None:
+        check_any_order(engine, "give it in labels, or leave out --label-budget")
+        self._labels, self._engine = labels, engine
+        self._selector = Selector(self._features, seed)
+        self._events: dict[Id, Event] = {}
+        self._truths: dict[Id, str | None] = {}
+
+    def gather(self, events: Iterable[Event]) -> None:
+        """Takes the events to choose from, and the labels that a reviewer would give them."""
+        for event in events:
+            key = len(self._events) if event.id is None else event.id
+            if event.features is not None:
+                place = Record(b"", event.record.source, event.record.offset)
+                self._events[key] = replace(event, record=place, time=None, dated=False)
+            if event.kind not in (Kind.UNLABELLED, Kind.TOMBSTONE):
+                self._truths[key] = event.label
+
+    def chosen(self) -> Iterator[Event]:
+        """Gives labelled events. Each must have been learned before the next is taken."""
+        keys = [key for key in self._events if self._truths.get(key) is not None]
+        ids = [self._events[key].id for key in keys]
+        drawn = Sampling(self._engine.settings).draw(ids, np.arange(len(ids)))
+        for key, is_audited in zip(keys, drawn.tolist(), strict=True):
+            self._selector.add(key, is_audited=is_audited)
+        for _ in range(self._labels):
+            if (choice := self._selector.choose(self._engine.model)) is None:
+                return
+            self._selector.remove(choice)
+            yield replace(self._events[choice], kind=Kind.LABELLED, label=self._truths[choice])
+
+    def _features(self, keys: list[Id]) -> list[bytes]:
+        """Only the events that are looked at are encoded, and each of them once."""
+        events = [self._events[key] for key in keys]
+        embedded = self._engine.models.embedded([event.features or b"" for event in events])
+        for event, features in zip(events, embedded, strict=True):
+            event.features = features
+        return embedded
