@@ -17,6 +17,7 @@ from stream_nb.errors import InputError, StreamNBError
 _COMMANDS = (
     "demo",
     "init",
+    "review",
     "replay",
     "compare",
     "simulate",

@@ -22,6 +22,7 @@ from stream_nb.settings import Settings
 
 MAX_ID = 1024
 MAX_LABEL = 256
+LABEL_SOURCE = "label_source"  # says who gave a label, unless the settings name another field
 
 _MAX_KNOWN_LABELS = 1000
 _ABSENT = object()
@@ -85,10 +86,12 @@ class Schema:
         parts = FoundParts(key, take(body, label_path, None), take(body, time_path, None))
         if source_path:
             parts.source = take(body, source_path, None)
+        elif LABEL_SOURCE in body and (parts.label is not None or body.get("retract")):
+            parts.source = body.pop(LABEL_SOURCE)
         features = body.pop("features", None)
         if "retract" in body or "explain" in body:
             parts.explain, parts.retract = _switch(body, "explain"), _switch(body, "retract")
-        self.usual = self._may_be_usual and not body
+        self.usual = self._may_be_usual and not body and parts.source is None
         if parts.retract or self.only_labels:
             return parts
         if features is None:
@@ -193,7 +196,7 @@ class Schema:
         return label or None
 
     def source(self, given: object) -> str | None:
-        return _text(given, "bad_label", self.keys.label_source or "", MAX_LABEL)
+        return _text(given, "bad_label", self.keys.label_source or LABEL_SOURCE, MAX_LABEL)
 
     def time(self, given: object, timestamp: float | None) -> float | None:
         """A time from the future is not believed."""
