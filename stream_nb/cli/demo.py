@@ -24,7 +24,9 @@ def command(
     ] = False,
     review: Annotated[
         bool,
-        typer.Option("--review", help="Label only what goes to review, and an audit sample."),
+        typer.Option(
+            "--review", help="Serve the review page, with synthetic tickets, until Ctrl-C."
+        ),
     ] = False,
     stay: Annotated[
         bool, typer.Option("--stay", help="Feed everything, and keep running until Ctrl-C.")
@@ -54,8 +56,8 @@ def command(
         raise InputError("--drift makes its own events; give it or FILE, not both")
     if review and (drift or file is not None):
         raise InputError(
-            "--review runs on the demo's own websites; for a log, use "
-            "`stream-nb replay FILE --label-policy review`"
+            "--review runs on the demo's own tickets; for a log, use "
+            "`stream-nb review FILE --labels labels.jsonl`"
         )
     settings = load_settings(config, assignments or ())
     if file is None:
@@ -74,11 +76,13 @@ def command(
 
     try:
         with live_screen(console) if live else nullcontext(Lines()) as display:
-            demo = Demo(display, deadline, stay=stay)
+            demo = Demo(display, deadline, stay=stay or review)
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, interrupt)
-            if file is None:
-                stream = streams.drifting(settings) if drift else streams.phishing(settings, review)
+            if review:
+                stream = streams.for_review(settings)
+            elif file is None:
+                stream = streams.drifting(settings) if drift else streams.phishing(settings)
             else:
                 display.announce("Reading the log")
                 stream = streams.from_log(file, settings)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from stream_nb import compiled
 from stream_nb.demo.display import Display, Scene
@@ -21,6 +22,9 @@ from stream_nb.demo.venue import Venue, open_venue
 from stream_nb.engine.warming import warm_up
 from stream_nb.errors import InputError, StateError, StreamNBError, Unavailable
 from stream_nb.kafka.interface import OffsetGone, Reader
+from stream_nb.review import server as review_server
+from stream_nb.review.desk import Desk
+from stream_nb.review.live import LiveSource
 from stream_nb.settings import Settings
 from stream_nb.worker import topics
 from stream_nb.worker.monitoring.monitor import Monitor
@@ -62,13 +66,16 @@ class Demo:
             self._display.announce("Connecting to the broker")
             venue = stack.enter_context(open_venue(settings))
             self._monitor, metrics = _serve_metrics(stack, venue.settings)
-            self._scene = Scene(stream.title, venue.settings, metrics)
+            self._queue, page = None, None
+            if stream.truths is not None:
+                self._queue, page = _serve_review(stack, venue.settings)
+            self._scene = Scene(stream.title, venue.settings, metrics, page)
             self._display.announce("Loading the model")
             warm_up(venue.settings)
             self.preparing = False
             topics.prepare(venue.broker, venue.settings)
             feeder = Feeder(stream, venue.settings, self._keeps_up)
-            if stream.truths:
+            if stream.truths is not None:
                 sender = stack.enter_context(closing(venue.broker.sender()))
                 self._reviewer = Reviewer(stream.truths, venue.settings, sender)
             try:
@@ -98,13 +105,16 @@ class Demo:
                 while not until() and time.monotonic() < end:
                     self._frame(reader, venue, feeder)
 
-            with self._in_thread(worker.run, worker.stop):
+            with self._in_thread(worker.run, worker.stop), ExitStack() as stack:
                 self._display.announce("Starting the worker, which joins its group")
                 watch(lambda: monitor.ready or self._stopped, _JOIN_SECONDS)
                 if self._stopped:
                     return
                 if not monitor.ready:
                     raise Unavailable("the worker did not get ready; try `stream-nb check`")
+                if self._queue:
+                    stop = threading.Event()
+                    stack.enter_context(self._in_thread(partial(self._queue.run, stop), stop.set))
                 left = self._deadline - time.monotonic()
                 seconds = min(max(left, _SHORTEST_FEED_SECONDS), _LONGEST_FEED_SECONDS)
                 self._display.announce(f"Feeding {venue.settings.kafka.input[0]}")
@@ -190,6 +200,18 @@ def _serve_metrics(stack: ExitStack, settings: Settings) -> tuple[Monitor, str]:
         metrics = settings.metrics.model_copy(update={"port": 0})
         monitor = Monitor(settings.model_copy(update={"metrics": metrics}))
         return monitor, stack.enter_context(serving(monitor))
+
+
+def _serve_review(stack: ExitStack, settings: Settings) -> tuple[LiveSource, str]:
+    """Starts the review page's server, on a free port if the chosen one is busy."""
+    source = LiveSource(settings)
+    try:
+        return source, stack.enter_context(review_server.serving(Desk(source), "you"))
+    except InputError:
+        if not settings.review.port:
+            raise
+        review = settings.review.model_copy(update={"port": 0})
+        return _serve_review(stack, settings.model_copy(update={"review": review}))
 
 
 def _read_from_end(reader: Reader, venue: Venue) -> None:

@@ -20,6 +20,7 @@ class Scene:
     title: str
     settings: Settings
     metrics: str  # the address
+    review: str | None = None  # the page's
 
 
 class Display(Protocol):
@@ -45,6 +46,8 @@ class Lines:
     def show(self, scene: Scene, figures: Figures, progress: float | None) -> None:
         if not self._due:
             _print(f"Metrics: {scene.metrics}")
+            if scene.review:
+                _print(f"Review page: {scene.review} (Ctrl-C stops the demo)")
         elif time.monotonic() < self._due:
             return
         self._due = time.monotonic() + _LINE_SECONDS

@@ -65,7 +65,9 @@ class Screen:
             self._quality(figures, classes, chart, width),
             self._predictions(scene, figures, max(room - classes - chart, 1)),
             _text(f" {self._warning}", "yellow"),
-            _text(" Metrics: ").append(scene.metrics, "underline").append("   Ctrl-C stops", "dim"),
+            _text(" Review page: " if scene.review else " Metrics: ")
+            .append(scene.review or scene.metrics, "underline")
+            .append("   Ctrl-C stops", "dim"),
             _text(f" {broker}", "dim"),
         )
         self._live.update(view)

@@ -1,7 +1,8 @@
-"""What the demo feeds: River's Phishing set, a synthetic drifting stream, or the user's log."""
+"""What the demo feeds: River's Phishing set, a synthetic stream, or the user's log."""
 
 import csv
 import gzip
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -12,6 +13,7 @@ import msgspec
 
 from stream_nb.backtest.simulation import Simulation, simulate
 from stream_nb.demo.mixing import Delivery, Item, can_split
+from stream_nb.demo.tickets import tickets
 from stream_nb.errors import InputError
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Kind
@@ -20,8 +22,10 @@ from stream_nb.settings import Settings
 from stream_nb.sources import RecordBatch, open_log
 
 DRIFT_EVENTS = 2000
+SIMULATED_TICKETS = 150
 
 _DRIFT_RATE = 500
+_TICKET_RATE, _TICKET_SECONDS = 50, 1.0  # at first, and later between two
 _LOG_RATE = 2000
 _READ_AHEAD_RECORDS = 30_000
 _READ_AHEAD_BYTES = 32 * 2**20
@@ -36,15 +40,11 @@ class Stream:
     size: int | None = None  # where known, the items are spread over the time
     rate: float = _LOG_RATE  # items a second otherwise
     endless: bool = False
-    truths: Mapping[str, str] = field(default_factory=dict)  # by id, for a reviewer to give
+    truths: Mapping[str, str] | None = None  # under review: by id, for the simulated reviewer
     warnings: Sequence[str] = field(default_factory=list)  # grows as the items are read
 
 
-def phishing(settings: Settings, reviewed: bool = False) -> Stream:
-    """Returns the built-in phishing stream.
-
-    If `reviewed`, no label is fed: each has to be asked for.
-    """
+def phishing(settings: Settings) -> Stream:
     # Importing river.datasets takes seconds.
     packed = (resources.files("river") / "datasets" / "phishing.csv.gz").read_bytes()
     keys, events = settings.events, []
@@ -56,10 +56,28 @@ def phishing(settings: Settings, reviewed: bool = False) -> Stream:
         f"{len(events):,} real websites, phishing or legitimate",
         "Data: Website Phishing (Abdelhamid, Ayesh and Thabtah; UCI), as River ships it.",
         _records(events, "phishing"),
-        ("never",) if reviewed else ("inline", "late", "inline", "late", "never"),
+        ("inline", "late", "inline", "late", "never"),
         size=len(events),
-        truths={str(event[keys.id]): str(event[keys.label]) for event in events if reviewed},
     )
+
+
+def for_review(settings: Settings) -> Stream:
+    """Returns unlabelled tickets: first some for the simulated reviewer, then some for people."""
+    truths: dict[str, str] = {}
+
+    def items() -> Iterator[Item]:
+        for number, (features, team) in enumerate(tickets(), 1):
+            event = {settings.events.id: f"ticket-{number}", "features": features}
+            if number <= SIMULATED_TICKETS:
+                truths[f"ticket-{number}"] = team
+            yield Record(msgspec.json.encode(event), "tickets", number)
+            if number >= 2 * SIMULATED_TICKETS:
+                yield None
+                time.sleep(_TICKET_SECONDS)
+
+    about = f"Data: synthetic. A simulated reviewer answers for the first {SIMULATED_TICKETS}."
+    title = "synthetic tickets, with a review queue"
+    return Stream(title, about, items(), ("never",), rate=_TICKET_RATE, endless=True, truths=truths)
 
 
 def drifting(settings: Settings) -> Stream:

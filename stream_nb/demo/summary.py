@@ -10,7 +10,7 @@ from stream_nb.demo.reviewer import Reviewer
 from stream_nb.demo.streams import Stream
 from stream_nb.demo.venue import Venue
 from stream_nb.errors import printable
-from stream_nb.metrics.tally import ClassTally, Tally, ratio
+from stream_nb.metrics.tally import ClassTally, Tally
 
 _CLASSES_SHOWN = 20
 _EMBEDDED = (
@@ -98,22 +98,11 @@ def _quality(rolling: Tally) -> Iterator[str]:
 
 
 def _review(reviewer: Reviewer, figures: Figures) -> Iterator[str]:
-    rows = [["action", "share", "estimated precision", "true precision"]]
-    for action, count in sorted(reviewer.taken.items()):
-        truth = percent(reviewer.right[action] / count or None)
-        share = percent(count / reviewer.predictions)
-        rows.append([action, share, estimate(figures.precision.get(action)), truth])
-    yield table(rows)
-    accuracy = [
-        ["Accuracy on the labelled events alone", percent(figures.rolling.accuracy)],
-        ["Accuracy as the audit estimates it", estimate(figures.accuracy)],
-        [
-            "True accuracy, which only the demo knows",
-            percent(ratio(reviewer.correct, reviewer.predictions)),
-        ],
-    ]
-    yield f"\n{table(accuracy)}"
-    yield f"{figures.arrived:,} of {plural(figures.requested, 'requested label')} arrived."
+    yield f"Accuracy as the audit estimates it: {estimate(figures.accuracy)}"
+    yield (
+        f"{figures.arrived:,} of {plural(figures.requested, 'requested label')} arrived, "
+        f"{reviewer.sent:,} of them from the simulated reviewer."
+    )
 
 
 def _caveats(stream: Stream, feeder: Feeder, figures: Figures, stopped: bool) -> Iterator[str]:

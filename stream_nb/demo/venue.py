@@ -95,14 +95,11 @@ def suited_to_drift(settings: Settings) -> Settings:
 
 
 def suited_to_review(settings: Settings) -> Settings:
-    """Returns settings that act only when sure.
-
-    The audit is a large one, since the stream is short.
-    """
-    decision = _unless_given(settings.decision, otherwise="review", min_labels=20)
+    """Returns settings that act only when sure, with a large audit, since the stream is slow."""
+    decision = _unless_given(settings.decision, otherwise="review", min_labels=5)
     if "rule" not in decision.model_fields_set:
         decision = _unless_given(decision, rule="threshold", thresholds={REST: 0.9})
-    audit = _unless_given(settings.audit, share=0.2, always=(decision.otherwise,))
+    audit = _unless_given(settings.audit, share=0.1, always=(decision.otherwise,))
     return settings.model_copy(update={"decision": decision, "audit": audit})
 
 

@@ -44,10 +44,11 @@ from stream_nb.model.model import Model
 from stream_nb.records import Record
 from stream_nb.settings.loading import load_settings
 from tests.support.cli import COMMAND
+from tests.support.http import request
 
 
 def settings_with(*assignments):
-    return load_settings(None, ["metrics.port=0", *assignments], environ={})
+    return load_settings(None, ["metrics.port=0", "review.port=0", *assignments], environ={})
 
 
 def records(events):
@@ -95,9 +96,13 @@ def scrape_when_fed(watcher):
     return True
 
 
-def all_reviewed(watcher):
+def answered_on_the_page(watcher):
     figures = watcher.figures
-    return figures.read_back == figures.emitted == 1250 and figures.arrived == figures.requested
+    if figures.read_back >= 2 * streams.SIMULATED_TICKETS and not hasattr(watcher, "card"):
+        page = watcher.scene.review
+        watcher.card = request(page, "POST", "/next", {"tab": "a"}).body["card"]
+        request(page, "POST", "/labels", {"id": watcher.card["id"], "label": "by hand"})
+    return "by hand" in watcher.demo._monitor.learned
 
 
 @pytest.fixture(scope="module")
@@ -116,8 +121,8 @@ def runs(tmp_path_factory):
             ),
             "large": pool.submit(Watcher().run, streams.from_log(large, settings), settings),
             "review": pool.submit(
-                Watcher(all_reviewed).run,
-                streams.phishing(review, reviewed=True),
+                Watcher(answered_on_the_page).run,
+                streams.for_review(review),
                 review,
                 stay=True,
             ),
@@ -141,13 +146,12 @@ def test_phishing_is_fed_as_a_mix_and_every_prediction_is_read_back(runs):
     assert runs["phishing"].figures.rolling.accuracy > 0.85
 
 
-def test_under_review_the_model_gets_only_the_labels_that_it_asks_for(runs):
-    figures, summary = runs["review"].figures, runs["review"].summary
-    assert "0 labelled events, 1,250 unlabelled" in summary
-    assert 250 < figures.requested == figures.arrived == figures.learned < 1250
-    truth = float(re.search(r"True accuracy.* ([\d.]+)%", summary)[1]) / 100
-    assert figures.accuracy.value == pytest.approx(truth, abs=0.05)
-    assert re.search(r"\nreview +[\d.]+% +- +-\n", summary)
+def test_under_review_the_page_has_tickets_to_answer(runs):
+    run = runs["review"]
+    assert "0 labelled events" in run.summary
+    assert [field["name"] for field in run.card["fields"]] == ["text", "channel"]
+    simulated = int(re.search(r"(\d+) of them from the simulated reviewer", run.summary)[1])
+    assert 20 < simulated == run.figures.learned - 1 < streams.SIMULATED_TICKETS
 
 
 def test_the_summary_agrees_with_the_metrics_on_another_port_than_the_busy_one(runs):
