@@ -28,6 +28,8 @@ SUITES = {
     "learning-curve": "learning.curve",
     "learning-texts": "learning.texts",
     "learning-tables": "learning.tables",
+    "review-choices": "review.choices",
+    "review-waits": "review.waits",
     **SPEEDS,
     "following": "internals.following",
     "api": "group.api",
