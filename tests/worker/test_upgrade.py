@@ -65,6 +65,11 @@ def _die_as_events_move():
     Transaction.move = moving
 
 
+def by_field(found):
+    """It leaves out the interactions, which count only what is learned after the upgrade."""
+    return {key: count for key, count in found.items() if key[0] != "(interactions)"}
+
+
 @pytest.mark.parametrize(("version", "routing"), [(1, "key"), (2, "key"), (2, "id")])
 def test_a_live_group_is_taken_over_whole_despite_kills(
     python_of, version, routing, make_group, tmp_path
@@ -111,10 +116,10 @@ def test_a_live_group_is_taken_over_whole_despite_kills(
     corrected = [event | {"label": "eggs"} for event in KNOWN[20:30]]
     group.send(*LABELS[120:250], *withdrawals, *labels_of(corrected), key=None)
     send(*EVENTS[250:], *KNOWN[10:20])
-    expected = replayed(KNOWN[10:20] + corrected + KNOWN[30:])
+    expected = by_field(replayed(KNOWN[10:20] + corrected + KNOWN[30:]))
     new.wait_metric("assigned_partitions", 3)
     new.wait_metric("lag_records", 0)
-    new.wait_for(lambda: counts(group.model()) == expected, 30)
+    new.wait_for(lambda: by_field(counts(group.model())) == expected, 30)
     assert sorted(each["id"] for each in group.predictions()) == sorted(
         event["id"] for event in KNOWN[100:]
     )
@@ -124,4 +129,4 @@ def test_a_live_group_is_taken_over_whole_despite_kills(
     assert "upgrade stream-nb" in late.stderr
     restarted = group.start(f"worker.directory={tmp_path / 'empty'}").wait_ready()
     assert restarted.metric("remembered_events") == len(KNOWN)
-    assert counts(group.model()) == expected
+    assert by_field(counts(group.model())) == expected
