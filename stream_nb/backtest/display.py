@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import msgspec
 from rich.cells import cell_len
 
+from stream_nb.backtest import folding
 from stream_nb.backtest.summary import (
+    Automation,
     Difference,
     DriftMark,
     Estimates,
     ModelFigures,
     Summary,
     ThresholdAdvice,
+    TradePoint,
 )
 from stream_nb.errors import printable
 from stream_nb.metrics.estimates import Estimate
@@ -23,6 +27,7 @@ _ABSENT = "-"
 _DRIFTS_SHOWN = 5
 _LOGS_SHOWN = 3
 _CLASSES_COMPARED = 6
+_ROUND_THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -68,8 +73,40 @@ def heading(summary: Summary) -> str:
     )
 
 
+def headline(automation: Automation) -> str:
+    """
+    >>> headline(Automation(0.648, 0.9962, None, []))
+    '65% decided automatically, 99.6% of those correctly'
+    """
+    if not automation.share:
+        return "Nothing decided automatically"
+    decided = f"{_roughly(automation.share)} decided automatically"
+    if automation.precision is None:
+        return f"{decided}; too few fair labels to say how many correctly"
+    return f"{decided}, {_roughly(automation.precision)} of those correctly"
+
+
+def _roughly(share: float) -> str:
+    """Formats a share with as few decimals as keep it from passing for none or all.
+
+    >>> [_roughly(share) for share in (0, 0.0004, 0.5, 0.993, 0.99996, 1)]
+    ['0%', '0.04%', '50%', '99.3%', '99.996%', '100%']
+    """
+    gap = round(min(share, 1 - share), 9)
+    decimals = next((places for places in range(8) if gap >= 10 ** -(places + 2)), 0)
+    return f"{share:.{decimals}%}"
+
+
+def round_points(automation: Automation) -> list[TradePoint]:
+    return [point for point in automation.by_threshold if point.threshold in _ROUND_THRESHOLDS]
+
+
 def _paragraphs(summary: Summary) -> Iterator[str]:
+    if summary.automation:
+        yield headline(summary.automation)
     yield heading(summary)
+    if summary.automation:
+        yield _trade(summary.automation)
     if summary.scored:
         yield _classes(summary)
         yield _overall(summary)
@@ -86,7 +123,29 @@ def _paragraphs(summary: Summary) -> Iterator[str]:
     yield "\n".join([_labels(summary), *_drifts(summary)])
 
 
+def _trade(automation: Automation) -> str:
+    rows = [
+        ["threshold", "decided automatically", "correctly"],
+        ["these settings", percent(automation.share), percent(automation.precision)],
+    ]
+    for point in round_points(automation):
+        rows.append([f"{point.threshold:g}", percent(point.share), percent(point.precision)])
+    if automation.estimate is None:
+        return table(rows)
+    return f"{table(rows)}\nEstimated from the audit: {estimate(automation.estimate)} correct"
+
+
+def _folded(rows: Sequence[Sequence[str]], *folds: folding.Fold[Any]) -> str:
+    """Lays out the rows that the folds show, and says how many they hide."""
+    hiding = [fold for fold in folds if fold.rest]
+    if not hiding:
+        return table(rows)
+    hidden = sum(len(fold.rest) for fold in hiding)
+    return f"{table(rows)}\n({hiding[0].order} first, and {hidden:,} more; --json has all)"
+
+
 def _classes(summary: Summary) -> str:
+    fold = folding.classes(summary.classes)
     rows = [
         [
             name,
@@ -95,9 +154,9 @@ def _classes(summary: Summary) -> str:
             percent(figures.f1),
             f"{figures.support:,}",
         ]
-        for name, figures in summary.classes.items()
+        for name, figures in fold.shown
     ]
-    return table([["class", "precision", "recall", "F1", "support"], *rows])
+    return _folded([["class", "precision", "recall", "F1", "support"], *rows], fold)
 
 
 def _overall(summary: Summary) -> str:
@@ -111,12 +170,13 @@ def _overall(summary: Summary) -> str:
 
 def _actions(summary: Summary) -> str:
     rows = [["action", "events", "share", "precision", "expected", "cost if always taken"]]
-    for name, action in summary.actions.items():
+    fold = folding.actions(summary.actions)
+    for name, action in fold.shown:
         shares = map(percent, (action.share, action.precision, action.expected_precision))
         rows.append([name, f"{action.count:,}", *shares, decimal(action.cost_if_always)])
     if all(action.cost_if_always is None for action in summary.actions.values()):
-        return table([row[:-1] for row in rows])
-    return f"{table(rows)}\nCost: {decimal(summary.cost)} for each scored event"
+        return _folded([row[:-1] for row in rows], fold)
+    return f"{_folded(rows, fold)}\nCost: {decimal(summary.cost)} for each scored event"
 
 
 def estimate(figure: Estimate | None) -> str:
@@ -127,14 +187,15 @@ def estimate(figure: Estimate | None) -> str:
 
 def _estimates(summary: Summary, estimates: Estimates) -> str:
     rows = [["estimate (95% interval)", "precision", "recall", "expected precision"]]
-    for name, figures in estimates.classes.items():
+    classes = folding.class_estimates(estimates.classes)
+    actions = folding.action_estimates(estimates.actions)
+    for name, figures in classes.shown:
         expected = percent(summary.expected_precision.get(name))
         rows.append([name, estimate(figures.precision), estimate(figures.recall), expected])
-    for name, action in estimates.actions.items():
-        if action.precision:
-            expected = percent(summary.actions[name].expected_precision)
-            rows.append([f"action {name}", estimate(action.precision), "", expected])
-    lines = [table(rows)]
+    for name, action in actions.shown:
+        expected = percent(summary.actions[name].expected_precision)
+        rows.append([f"action {name}", estimate(action.precision), "", expected])
+    lines = [_folded(rows, classes, actions)]
     if estimates.accuracy:
         labels = plural(estimates.labels, "label")
         lines.append(f"Estimated accuracy: {estimate(estimates.accuracy)}, from {labels}")
@@ -153,16 +214,20 @@ def _estimates(summary: Summary, estimates: Estimates) -> str:
 
 def _thresholds(advice: ThresholdAdvice) -> str:
     rows = [["class", "threshold", "precision (95% interval)", "share"]]
-    for name, threshold in advice.classes.items():
+    fold = folding.thresholds(advice.classes)
+    for name, threshold in fold.shown:
         figures = threshold and [
             f"{threshold.threshold:g}",
             estimate(threshold.precision),
             percent(threshold.share),
         ]
         rows.append([name, *(figures or ["none", _ABSENT, _ABSENT])])
+    reaching = sum(map(bool, advice.classes.values()))
+    count = f"{reaching:,} of {len(advice.classes):,} classes reach it, and " if fold.rest else ""
     return (
         f"Thresholds for a precision of {100 * advice.precision:g}%, by the interval's low end:\n"
-        f"{table(rows)}\n{percent(advice.review_share)} of predictions would go to review"
+        f"{_folded(rows, fold)}\n"
+        f"{count}{percent(advice.review_share)} of predictions would go to review"
     )
 
 

@@ -22,6 +22,7 @@ class Estimator:
 
     def __init__(self, sampling: Sampling, trusted: bool) -> None:
         self._sampling, self._trusted = sampling, trusted
+        self.under_policy = sampling.under_policy
         self._samples = Samples()
         self._requested = 0
         self._awaits_confirmations = sampling.confirms
@@ -45,27 +46,32 @@ class Estimator:
             for least, name in (self._by_class, classes[label]), (self._by_action, actions[choice]):
                 least[name] = min(least.get(name, 1.0), chance)
 
+    def least_chance(self, actions: set[str] | None = None) -> float:
+        """Returns the lowest chance of a label among the predictions with these actions, or all."""
+        return self._least(self._by_action, actions)
+
+    def _least(self, chances: dict[str | None, float], names: set[str] | None) -> float:
+        own = [chance for name, chance in chances.items() if names is None or name in names]
+        if own and self._awaits_confirmations:  # no served prediction has been judged yet
+            return 0.0
+        return min(own, default=1.0)
+
     def estimates(self, classes: list[str], actions: list[str]) -> Estimates:
-        if self._awaits_confirmations:  # no served prediction has been judged yet
-            for chances in (self._by_class, self._by_action):
-                chances.update(dict.fromkeys(chances, 0.0))
         precision, recall = self._samples[PRECISION], self._samples[RECALL]
         by_action, none = self._samples[ACTION_PRECISION], Sample()
-        least = min(self._by_action.values(), default=1.0)
+        least = self.least_chance()
         overall = self._samples[ACCURACY].get("", none)
         return Estimates(
             accuracy=overall.estimate(least),
             classes={
                 name: ClassEstimates(
-                    precision.get(name, none).estimate(self._by_class.get(name, 1.0)),
+                    precision.get(name, none).estimate(self._least(self._by_class, {name})),
                     recall.get(name, none).estimate(least),
                 )
                 for name in classes
             },
             actions={
-                name: ActionEstimates(
-                    by_action.get(name, none).estimate(self._by_action.get(name, 1.0))
-                )
+                name: ActionEstimates(by_action.get(name, none).estimate(self.least_chance({name})))
                 for name in actions
             },
             labels=round(overall.labels),

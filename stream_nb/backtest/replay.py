@@ -303,6 +303,7 @@ class _Replay:
             label_delay=card.label_delay,
             cost=tally.mean_cost,
             actions=actions,
+            automation=card.automation.figures(),
             drifts=card.drifts,
             error_split=self._error_split.figures(),
             warnings=self._notes.warnings,

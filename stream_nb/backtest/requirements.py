@@ -21,6 +21,7 @@ _OVERALL = (
 _BY_CLASS = ("precision", "recall", "f1", "support")
 _BY_ACTION = ("precision", "share")
 _ACTIONS = "actions."
+_AUTOMATION = "automation"
 _SHARES = ("accuracy", "calibration_error", "label_coverage", "precision", "recall", "f1", "share")
 _TESTS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
@@ -34,7 +35,7 @@ _FORM = re.compile(r"(.+)(>=|<=|>|<)([^<>]+)", re.DOTALL)
 
 class Requirement(NamedTuple):
     text: str
-    subject: str  # a class or an action; empty for an overall figure
+    subject: str  # a class, an action or "automation"; empty for an overall figure
     figure: str
     test: str
     threshold: float
@@ -52,10 +53,16 @@ class Requirement(NamedTuple):
         if self._names_an_action and name not in (*summary.classes, *summary.actions):
             name, is_action = name.removeprefix(_ACTIONS), True
         known = summary.actions if is_action else summary.classes
-        if self.subject and name not in known:
+        holder: object = known.get(name, summary)
+        # A class or an action of that name comes first.
+        if self.subject == _AUTOMATION and self.figure in _BY_ACTION and name not in known:
+            holder = summary.automation
+        if holder is None:
+            found = "the figure is absent, as the rule never declines; see decision.otherwise"
+        elif self.subject and holder is summary:
             kind = "action" if is_action else "class"
             found = f"no {kind} {quoted(name)} among {listed(list(known)) or 'none'}"
-        elif (value := getattr(known.get(name, summary), self.figure)) is None:
+        elif (value := getattr(holder, self.figure)) is None:
             found = "the figure is absent, for want of support"
         elif _TESTS[self.test](value, self.threshold):
             return None
@@ -81,7 +88,7 @@ def parse_requirement(text: str) -> Requirement:
         by_class = ", ".join(f"CLASS.{name}" for name in _BY_CLASS)
         raise InputError(
             f"--require {quoted(text)}: expected {', '.join(_OVERALL)}, {by_class}, "
-            "actions.ACTION.precision or ACTION.share"
+            "automation.share, automation.precision, actions.ACTION.precision or ACTION.share"
         )
     if figure in _SHARES and not 0 <= threshold <= 1:
         raise InputError(f"--require {quoted(text)}: {figure} is a share; write 0.99 or 99%")

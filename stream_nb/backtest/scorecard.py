@@ -3,6 +3,7 @@
 from collections import Counter
 
 from stream_nb.backtest import baselines
+from stream_nb.backtest.automation import AutomationTally
 from stream_nb.backtest.estimating import Estimator
 from stream_nb.backtest.summary import ActionFigures, Baseline, DriftMark, class_figures
 from stream_nb.backtest.thresholds import Thresholds
@@ -21,6 +22,7 @@ class Scorecard:
         self._decision, self._loss = decision, decision.loss
         self.estimator, self.thresholds = estimator, thresholds
         self.expectations = Expectations()
+        self.automation = AutomationTally(decision, estimator)
         self._by_action = Samples(of_all=True)
         self._detector = DriftDetector()
         self._baselines = {name: Tally() for name in baselines.NAMES}
@@ -59,6 +61,7 @@ class Scorecard:
             self._actions += result.predictions.count(slice(None))[1]
             self._by_action.add(run.outcomes)
             self._by_action.revise(revisions)
+        self.automation.add(result, revisions)
         if self.estimator:
             self.estimator.add(result, revisions)
         if self.thresholds:

@@ -76,6 +76,21 @@ class ThresholdAdvice:
 
 
 @dataclass(frozen=True)
+class TradePoint:
+    threshold: float  # on the probability of the most probable class
+    share: float | None
+    precision: float | None
+
+
+@dataclass(frozen=True)
+class Automation:
+    share: float | None  # of the predictions, those that were decided without a person
+    precision: float | None  # of those; absent without a fair sample of them
+    estimate: Estimate | None  # of that precision, where only a sample was asked for
+    by_threshold: list[TradePoint]  # what one threshold for every class would have given
+
+
+@dataclass(frozen=True)
 class Difference:
     value: float  # this model's figure less that of the model that answers
     interval: tuple[float, float] | None  # 95%; None with too few labels
@@ -125,6 +140,7 @@ class Summary:
     label_delay: float | None  # mean seconds, over the labels that came apart from their event
     cost: float | None  # the mean for each scored label, under the loss matrix
     actions: dict[str, ActionFigures]  # empty where a decision is only ever a class
+    automation: Automation | None  # where the rule can decline to decide
     drifts: list[DriftMark]
     error_split: dict[str, float] | None  # for a stationary simulated stream
     warnings: list[str]

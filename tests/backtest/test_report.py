@@ -96,7 +96,7 @@ def test_the_page_has_every_section_and_needs_nothing_else(report_of):
     ids = page.values("id")
     assert [section for section in ids if section in SECTIONS] == SECTIONS
     assert len(ids) == len(set(ids))
-    assert page.tags["svg"] == 7
+    assert page.tags["svg"] == 8
     assert not page.tags["script"]
     assert "://" not in page.html
     links = [*page.values("href"), *page.values("xlink:href"), *page.values("src")]

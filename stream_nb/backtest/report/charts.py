@@ -24,6 +24,7 @@ PALETTE = ("#2563a8", "#d9731a", "#1a9380", "#9356a8", "#b89b17", "#5b6472")
 INK, MUTED, FAINT, DRIFT = "#1c2430", "#667080", "#c3cad4", "#c2364a"
 _WIDTH, _HEIGHT = 4.9, 2.65  # inches
 _LEAST_RECALL = 0.01  # below it, precision rests on a handful of events and swings wildly
+_ROOM_FOR_A_NAME = (0.09, 0.07)  # as shares of a chart's width and height
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _STYLE = {
     "svg.fonttype": "none",
@@ -142,6 +143,39 @@ def reliability(title: str, counts: Array, confidence: Array, accuracy: Array) -
         areas = 10 + 260 * counts / counts.max(initial=1)
         axes.scatter(confidence, accuracy, areas, PALETTE[0], linewidths=0, clip_on=False, zorder=3)
         _unit_square(axes)
+    return chart
+
+
+def trade(title: str, points: Array, names: dict[int, str], current: Array) -> Chart:
+    """Draws precision against the share that is decided. A point is a share and a precision.
+
+    The points are named by place, as far as there is room. The `current` one may be NaN.
+    """
+    chart = Chart(title)
+    with chart.drawing("decided automatically", height=2.9) as axes:
+        axes.plot(*points.T, color=PALETTE[0], clip_on=False)
+        _percent_axis(axes, np.append(points[:, 1], current[1]))
+        axes.set_xlim(0, 1)
+        axes.xaxis.set_major_formatter(_percent)
+        last = np.full(2, np.inf)
+        for place, name in names.items():
+            spot = axes.transLimits.transform(points[place])
+            if (np.abs(spot - last) > _ROOM_FOR_A_NAME).any():
+                last = spot
+                axes.plot(*points[place], "o", color=PALETTE[0], markersize=3.5, clip_on=False)
+                axes.annotate(name, points[place], (4, 4), textcoords="offset points", color=MUTED)
+        if not np.isnan(current).any():
+            axes.plot(*current, "o", color=PALETTE[1], markersize=8, clip_on=False)
+            # On the side where there is room.
+            shift, side = (-7, "right") if current[0] > 0.25 else (7, "left")
+            axes.annotate(
+                "these settings",
+                tuple(current),
+                (shift, -13),
+                textcoords="offset points",
+                ha=side,
+                color=PALETTE[1],
+            )
     return chart
 
 

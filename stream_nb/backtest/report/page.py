@@ -8,7 +8,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from stream_nb.backtest.display import BASELINE_TITLES, plural
+from stream_nb.backtest import folding
+from stream_nb.backtest.display import BASELINE_TITLES, headline, plural, round_points
 from stream_nb.backtest.report import confusion, plots
 from stream_nb.backtest.report.findings import Findings
 from stream_nb.backtest.summary import ClassFigures, Summary
@@ -41,10 +42,8 @@ def render(findings: Findings, summary: Summary) -> str:
         plural=plural,
         shown=_shown,
     )
+    environment.globals.update(most_rows=_MOST_CLASSES)
     drifts = [mark.outcome for mark in summary.drifts]
-    rows = list(summary.classes.items())
-    if len(rows) > _FEW_CLASSES:
-        rows.sort(key=lambda row: row[1].f1 or 0)
     return environment.get_template("page.html").render(
         summary=summary,
         logs=["standard input" if name == "-" else name for name in summary.logs],
@@ -52,7 +51,10 @@ def render(findings: Findings, summary: Summary) -> str:
         settings=list(_changed_settings(findings.model)),
         baseline_titles=BASELINE_TITLES,
         mean_f1=_mean_f1,
-        class_rows=rows[:_MOST_CLASSES],
+        folding=folding,
+        headline=headline,
+        round_points=round_points,
+        trade=plots.trade(summary.automation) if summary.automation else None,
         plots=plots.draw(findings, drifts) if findings.tally.count else None,
         trained=findings.training.count,
         confusion=confusion.lay_out(findings.tally),

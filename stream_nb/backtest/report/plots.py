@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_nb.backtest.display import round_points
 from stream_nb.backtest.report import charts
 from stream_nb.backtest.report.charts import FAINT, INK, PALETTE, Chart
 from stream_nb.backtest.report.findings import Findings
+from stream_nb.backtest.summary import Automation
 from stream_nb.compiled import Array
 
 _WEAKEST = 4
@@ -84,6 +86,20 @@ def draw(findings: Findings, drifts: list[int]) -> Plots:
         ),
         learning_error=charts.learning("Error rate as labels add up", ends, error, shares=True),
         learning_loss=charts.learning("Log loss as labels add up", ends, loss, shares=False),
+    )
+
+
+def trade(automation: Automation) -> Chart | None:
+    """Draws the trade at each threshold, if any has a precision."""
+    points = [point for point in automation.by_threshold if point.precision is not None]
+    if not points:
+        return None
+    marked = [*round_points(automation), points[-1]]
+    return charts.trade(
+        "Share that was correct, at each threshold",
+        np.array([(point.share, point.precision) for point in points]),
+        {place: f"{point.threshold:g}" for place, point in enumerate(points) if point in marked},
+        np.array([automation.share, automation.precision], float),
     )
 
 
