@@ -1,6 +1,7 @@
 """The rules and the dashboard, on made-up series."""
 
 import re
+from itertools import product
 
 import pytest
 import yaml
@@ -52,7 +53,15 @@ def test_the_alerts_name_each_cause_of_a_miss_as_the_log_does():
 
 def test_the_dashboard_has_its_rows_and_variables():
     rows = [panel["title"] for panel in DASHBOARD["panels"] if panel["type"] == "row"]
-    assert rows == ["Quality", "Actions and audit", "Models", "Input", "Flow", "State"]
+    assert rows == [
+        "Automation",
+        "Quality",
+        "Actions and audit",
+        "Models",
+        "Input",
+        "Flow",
+        "State",
+    ]
     variables = [variable["name"] for variable in DASHBOARD["templating"]["list"]]
     assert variables == ["datasource", "job", "instance", "window"]
 
@@ -109,7 +118,10 @@ def test_the_dashboard_sums_over_workers_and_then_divides(tool, tmp_path):
 
 
 def assert_shown(promtool, folder, counts, expected):
-    """`counts` are what came within the window. `expected` has each query's values by labels."""
+    """`counts` are what came within the window. `expected` has each panel's values by labels.
+
+    For one query of a panel, the key is its title and the query's number.
+    """
     inputs = [
         {
             "series": f'stream_nb_{name}{{job="g", instance="a", {labels}}}',
@@ -118,8 +130,10 @@ def assert_shown(promtool, folder, counts, expected):
         for name, labels, count in counts
     ]
     cases = []
-    for title, values in expected.items():
+    for key, values in expected.items():
+        title, number = (key, None) if isinstance(key, str) else key
         shown = [query for panel, query in queries("1m1s", "g") if panel == title]
+        shown = shown if number is None else [shown[number]]
         samples = [{"labels": f"{{{labels}}}", "value": value} for labels, value in values.items()]
         rounded = " or ".join(f"round({query}, 0.01)" for query in shown)
         cases.append({"expr": rounded, "eval_time": "4m", "exp_samples": samples})
@@ -201,6 +215,30 @@ def test_the_dashboard_has_each_actions_precision_beside_the_expected_one(tool, 
         "Precision of each action": {remove: 0.8, keep: 0.9},
         "Requested labels that came": {"": 0.6},
     }
+    assert_shown(tool("promtool"), tmp_path, counts, expected)
+
+
+def test_the_dashboard_leads_with_what_is_decided_automatically(tool, tmp_path):
+    current, low, high = (f'threshold="{name}"' for name in ("current", 0.5, 0.99))
+    counts = [("predictions_total", 'class="ham"', 150), ("predictions_total", 'class="spam"', 50)]
+    # The decisions; then the right and the wrong ones, as added and as removed.
+    for labels, decisions, *scored in (
+        (current, 130, 50, 3, 2, 1),
+        (low, 190, 80, 20, 0, 0),
+        (high, 20, 0, 0, 0, 0),
+    ):
+        counts.append(("automatic_decisions_total", labels, decisions))
+        kinds = product(("added", "removed"), ("right", "wrong"))
+        for (change, result), count in zip(kinds, scored, strict=True):
+            kind = f'{labels}, change="{change}", result="{result}"'
+            counts.append(("scored_automatic_decisions_total", kind, count))
+    expected = {
+        "Decided automatically": {"": 0.65},
+        "Of those, correctly": {"": 0.96},
+        ("At each threshold", 0): {low: 0.95, high: 0.1},
+        ("At each threshold", 1): {low: 0.8},
+    }
+    assert [panel["title"] for panel in PANELS[:2]] == list(expected)[:2]
     assert_shown(tool("promtool"), tmp_path, counts, expected)
 
 

@@ -129,6 +129,7 @@ class WorkerCollector(Collector):
         series = monitor.revisions.series(zeros)
         yield counters("revisions", text, _CHANGE_LABELS, series)
         yield from monitor.decisions.metrics(list(zeros))
+        yield from monitor.automation.metrics(list(zeros))
         if decision.loss:
             text = "Realised cost of the served decisions."
             yield SummaryMetricFamily(f"{PREFIX}cost", text, tally.cost_count, tally.cost_sum)  # type: ignore[arg-type]

@@ -25,6 +25,7 @@ from stream_nb.metrics.estimates import ACCURACY
 from stream_nb.metrics.tally import Tally
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
+from stream_nb.worker.monitoring.automation import AutomationWatch
 from stream_nb.worker.monitoring.comparison import Comparison, Windows
 from stream_nb.worker.monitoring.decisions import DecisionWatch
 from stream_nb.worker.monitoring.fields import FieldWatch
@@ -72,6 +73,7 @@ class Monitor:
         self.comparison = Comparison()
         self.fields = FieldWatch()
         self.decisions = DecisionWatch(settings)
+        self.automation = AutomationWatch(settings)
         self._reviews = reviews.ReviewWatch()
         self.withheld = {"only_mistakes": False, "only_reviews": False}  # figures, by reason
         self.verdicts_by_source: Counter[tuple[str, str]] = Counter()
@@ -199,6 +201,7 @@ class Monitor:
         predictions, now = result.predictions, time.time()
         classes, actions = predictions.count(answered)
         self.decisions.expected.merge(predictions.expectations(answered))
+        self.automation.add_predictions(predictions, answered)
         self.counters["predictions"].update({**classes, "": len(answered) - classes.total()})
         self.counters["decisions"].update(actions)
         sent = result.plan.events.timestamps[predictions.inputs[answered]]
@@ -232,6 +235,7 @@ class Monitor:
         run = result.answer
         self.revisions.revise(run.revisions)
         self.decisions.add(result)
+        self.automation.add_labels(run)
         for (source, verdict), count in dissent.verdicts(result).items():
             self.verdicts_by_source[self._series_of(source), verdict] += count
         if not result.outcomes:

@@ -138,3 +138,44 @@ def test_a_restarted_worker_confirms_each_prediction_once():
                 scored[label] += worker.metric("scored_labels_total", **{"class": label})
         assert scored == {"ham": 3, "spam": 1}
         assert group.model().learned == 7
+
+
+def test_automatic_decisions_are_counted_by_the_rule_and_at_each_threshold():
+    events = list(labelled(300))
+    decision = {"rule": "threshold", "thresholds": {"*": 0.8}, "otherwise": "review"}
+    audit = {"share": 0.5, "always": ["review"]}
+    with MemoryGroup({"events": 2}, decision=decision, audit=audit) as group:
+        group.send(*labelled(60, seed=1))
+        group.start(2)
+        group.stop()  # so that the counters start anew
+        group.start(2)
+        group.send(*unlabelled(events))
+        group.settle()
+        served = group.predictions()
+        decided = [it for it in served if it["decision"] != "review"]
+        first, *rest = (it for it in decided if it.get("audit"))
+        other = "ham" if first["label"] == "spam" else "spam"
+        group.send(*({"id": it["id"], "label": it["label"]} for it in served))
+        group.send({"id": first["id"], "label": other})
+        eventually(lambda: group.metric("labels_total", result="corrected"))
+        eventually(lambda: group.metric("labels_total", result="joined") == 300)
+
+        def counted(threshold):
+            scored = (
+                net(group, "scored_automatic_decisions_total", threshold=threshold, result=it)
+                for it in ("right", "wrong")
+            )
+            return group.metric("automatic_decisions_total", threshold=threshold), *scored
+
+        assert 0 < len(decided) < 300
+        assert counted("current") == counted("0.8") == (len(decided), 2 * len(rest), 2)
+        assert counted("0") == (300, 2 * len(rest) + 300 - len(decided), 2)
+
+
+def test_reviews_alone_give_automatic_decisions_no_precision():
+    settings = {"decision": {"otherwise": "review"}, "audit": {"always": ["review"]}}
+    with MemoryGroup({"events": 1}, **settings) as group:
+        group.send(*labelled(60, seed=1), *unlabelled(labelled(20)))
+        worker = group.start()
+        eventually(lambda: worker.metric("automatic_decisions_total", threshold="current"))
+        assert worker.metric("scored_automatic_decisions_total") is None
