@@ -3,17 +3,20 @@
 #   docker compose -f deploy/compose.yaml up --build
 #
 # Grafana is then at http://localhost:3000. Nothing is secured, so ports stay on loopback.
+# For the review page at http://localhost:8081, set REVIEW_TOKEN and add --profile review.
 name: stream-nb
 
 x-stream-nb: &stream-nb
   build:
     context: ..
     dockerfile: deploy/Dockerfile
-  environment:
+  environment: &settings
     STREAM_NB_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
     STREAM_NB_METRICS__HOST: 0.0.0.0
     STREAM_NB_DECISION__RULE: risk
     STREAM_NB_DECISION__LOSS: "{pass = {c2 = 1}, block = {c1 = 3}, review = {c1 = 0.3, c2 = 0.3}}"
+    STREAM_NB_AUDIT__SHARE: "0.1"
+    STREAM_NB_AUDIT__ALWAYS: review
     STREAM_NB_MODEL__HALF_LIFE: "5000"
   init: true
   read_only: true
@@ -60,7 +63,7 @@ services:
       kafka: {condition: service_healthy, restart: true}
     restart: on-failure:3
     stop_grace_period: 45s
-    healthcheck:
+    healthcheck: &readiness
       test:
         - CMD
         - python
@@ -71,7 +74,31 @@ services:
       # A restore without the cache can take minutes.
       start_period: 10m
 
-  # Labels come 200 events late, and the distribution changes every five minutes.
+  # A group may have only one.
+  review:
+    <<: *stream-nb
+    profiles: [review]
+    command: [stream-nb, review]
+    environment:
+      <<: *settings
+      STREAM_NB_REVIEW__HOST: 0.0.0.0
+      # Without it, the server refuses to start.
+      STREAM_NB_REVIEW__TOKEN: ${REVIEW_TOKEN:-}
+      STREAM_NB_WORKER__DIRECTORY: /tmp/cache
+    ports: ["127.0.0.1:8081:8081"]
+    depends_on:
+      worker: {condition: service_healthy, restart: true}
+    restart: on-failure:3
+    healthcheck:
+      <<: *readiness
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8081/readyz")
+
+  # Labels come 200 events late, and the distribution changes every five minutes. Every tenth label
+  # is left out, or each event would leave the review queue before a person could answer it.
   feed:
     <<: *stream-nb
     command:
@@ -79,6 +106,7 @@ services:
       - -c
       - >-
         stream-nb simulate --seed $$(date +%s) --events 10000000 --label-delay 200 --drift 30000
+        | grep -v '0","time":[0-9]*,"label"'
         | stream-nb feed - --rate 200
     depends_on:
       worker: {condition: service_healthy, restart: true}

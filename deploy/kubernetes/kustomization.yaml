@@ -20,4 +20,5 @@ images:
 
 # components:
 #   - pod-monitor   # needs the Prometheus Operator
+#   - review        # needs the key review-token in the Secret stream-nb
 #   - scale-on-lag  # needs KEDA

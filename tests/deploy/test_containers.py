@@ -8,21 +8,40 @@ import sys
 import tomllib
 from pathlib import Path
 
+import msgspec
 import pytest
 import yaml
 from pydantic import ByteSize, TypeAdapter
 
+from stream_nb.backtest.simulation import Simulation, simulate
 from stream_nb.settings.loading import load_settings, validate_settings
 from tests.deploy.files import DEPLOY, ROOT, run
 from tests.support.hub import NAME, serving
 
 KUBERNETES_VERSION = "1.34"
+TOKEN_VARIABLE = "STREAM_NB_REVIEW__TOKEN"
+
+
+def composed(tool, *flags, **variables):
+    command = [tool("docker-compose"), "-f", DEPLOY / "compose.yaml", *flags]
+    environment = {key: value for key, value in os.environ.items() if key != "REVIEW_TOKEN"}
+    config = run(*command, "config", "--format=json", env=environment | variables)
+    return json.loads(config)["services"]
 
 
 @pytest.fixture(scope="module")
 def services(tool):
-    command = [tool("docker-compose"), "-f", DEPLOY / "compose.yaml", "config", "--format=json"]
-    return json.loads(run(*command))["services"]
+    return composed(tool, "--profile=review", REVIEW_TOKEN="from-the-shell")
+
+
+@pytest.fixture(scope="module")
+def with_components(tool, tmp_path_factory):
+    """Gives the manifests by kind and name, with every optional component."""
+    copy = shutil.copytree(DEPLOY / "kubernetes", tmp_path_factory.mktemp("deploy") / "kubernetes")
+    before, marker, after = (copy / "kustomization.yaml").read_text().partition("# components:")
+    (copy / "kustomization.yaml").write_text(before + marker[2:] + after.replace("\n# ", "\n"))
+    built = yaml.safe_load_all(run(tool("kustomize"), "build", copy))
+    return {(part["kind"], part["metadata"]["name"]): part for part in built}
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +107,7 @@ def test_an_encoder_fetched_for_the_image_needs_no_hub_and_no_new_table(tmp_path
 
 
 def test_compose_publishes_on_loopback_only(services):
-    assert set(services) == {"kafka", "worker", "feed", "prometheus", "grafana"}
+    assert set(services) == {"kafka", "worker", "review", "feed", "prometheus", "grafana"}
     ports = [port for service in services.values() for port in service.get("ports", ())]
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
 
@@ -132,6 +151,33 @@ def test_the_services_of_compose_find_each_other(services):
     assert settings.metrics.host == "0.0.0.0"
     assert services["worker"]["read_only"]
     assert services["worker"]["tmpfs"] == ["/tmp"]
+
+
+def test_compose_runs_the_review_page_only_on_request_and_has_no_token_of_its_own(tool, services):
+    assert set(composed(tool)) == set(services) - {"review"}
+    assert not composed(tool, "--profile=review")["review"]["environment"][TOKEN_VARIABLE]
+    assert services["review"]["environment"][TOKEN_VARIABLE] == "from-the-shell"
+    for key in ("read_only", "tmpfs", "cap_drop", "security_opt"):
+        assert services["review"][key] == services["worker"][key]
+
+
+def test_the_review_page_of_compose_fits_its_settings(services):
+    review = services["review"]
+    settings = load_settings(environ=review["environment"])
+    workers = load_settings(environ=services["worker"]["environment"])
+    assert (settings.kafka, settings.audit) == (workers.kafka, workers.audit)
+    assert settings.review.host == "0.0.0.0"
+    assert settings.review.token.get_secret_value() == "from-the-shell"
+    assert [port["target"] for port in review["ports"]] == [settings.review.port]
+    assert f":{settings.review.port}/readyz" in review["healthcheck"]["test"][-1]
+
+
+def test_the_feed_of_compose_leaves_some_labels_to_reviewers(services):
+    assert load_settings(environ=services["worker"]["environment"]).audit.share
+    stream = msgspec.json.Encoder().encode_lines(simulate(Simulation(label_delay=5), 100))
+    _, sieve, _ = services["feed"]["command"][-1].split("|")
+    fed = list(map(json.loads, run("sh", "-c", sieve, input=stream.decode()).splitlines()))
+    assert [sum(key in record for record in fed) for key in ("features", "label")] == [100, 90]
 
 
 def test_the_manifests_meet_the_schemas_of_kubernetes(manifests, library):
@@ -187,14 +233,8 @@ def test_no_probe_ends_a_pod_for_a_long_restore(manifests):
     assert paths == ["/livez", "/livez", "/readyz"]
 
 
-def test_the_optional_components_fit_the_workers(tool, manifests, tmp_path):
-    copy = shutil.copytree(DEPLOY / "kubernetes", tmp_path / "kubernetes")
-    before, marker, after = (copy / "kustomization.yaml").read_text().partition("# components:")
-    (copy / "kustomization.yaml").write_text(before + marker[2:] + after.replace("\n# ", "\n"))
-    built = {
-        part["kind"]: part for part in yaml.safe_load_all(run(tool("kustomize"), "build", copy))
-    }
-
+def test_the_optional_components_fit_the_workers(manifests, with_components):
+    built = {kind: part for (kind, name), part in with_components.items() if name == "stream-nb"}
     workers, scaling = built["StatefulSet"], built["ScaledObject"]["spec"]
     assert "replicas" not in workers["spec"]
     assert scaling["scaleTargetRef"]["name"] == workers["metadata"]["name"]
@@ -203,3 +243,42 @@ def test_the_optional_components_fit_the_workers(tool, manifests, tmp_path):
     kafka = tomllib.loads(manifests["ConfigMap"]["data"]["stream-nb.toml"])["kafka"]
     watched = scaling["triggers"][0]["metadata"]
     assert (watched["consumerGroup"], watched["topic"]) == (kafka["group"], kafka["input"])
+
+
+def test_one_review_server_runs_apart_from_the_workers(with_components, library):
+    review, service = (with_components[it, "stream-nb-review"] for it in ("Deployment", "Service"))
+    for manifest in (review, service):
+        library("kubernetes_validate").validate(manifest, KUBERNETES_VERSION, strict=True)
+    assert (review["spec"]["replicas"], review["spec"]["strategy"]) == (1, {"type": "Recreate"})
+    labels = review["spec"]["template"]["metadata"]["labels"]
+    assert service["spec"]["selector"] == labels
+    for kind in ("Service", "PodDisruptionBudget", "PodMonitor", "StatefulSet"):
+        selector = with_components[kind, "stream-nb"]["spec"]["selector"]
+        assert not selector.get("matchLabels", selector).items() <= labels.items()
+
+
+def test_the_review_pod_is_built_and_hardened_like_a_workers(with_components):
+    keys = ("Deployment", "stream-nb-review"), ("StatefulSet", "stream-nb")
+    pod, workers = (with_components[key]["spec"]["template"]["spec"] for key in keys)
+    (review,), (worker,) = pod["containers"], workers["containers"]
+    assert pod["volumes"][0] == workers["volumes"][0]  # the config, with the hash in its name
+    assert pod["securityContext"]["runAsNonRoot"]
+    assert pod["securityContext"].items() <= workers["securityContext"].items()
+    assert pod["automountServiceAccountToken"] is pod["enableServiceLinks"] is False
+    for key in ("image", "securityContext"):
+        assert review[key] == worker[key]
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        assert review[probe]["httpGet"] == worker[probe]["httpGet"] | {"port": "http"}
+
+
+def test_the_review_pod_fits_its_settings(with_components, image):
+    pod = with_components["Deployment", "stream-nb-review"]["spec"]["template"]["spec"]
+    (review,) = pod["containers"]
+    variables = image["ENV"] | {variable["name"]: variable["value"] for variable in review["env"]}
+    settings = load_settings(DEPLOY / "kubernetes/stream-nb.toml", environ=variables)
+    mounts = {mount["name"]: Path(mount["mountPath"]) for mount in review["volumeMounts"]}
+    assert review["args"] == ["stream-nb", "review", "-c", f"{mounts['config']}/stream-nb.toml"]
+    assert review["ports"] == [{"name": "http", "containerPort": settings.review.port}]
+    assert settings.review.host == "0.0.0.0"
+    assert settings.review.token_file == mounts["secrets"] / "review-token"
+    assert Path(settings.worker.directory).is_relative_to(mounts["tmp"])
