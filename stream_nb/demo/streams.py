@@ -22,10 +22,11 @@ from stream_nb.settings import Settings
 from stream_nb.sources import RecordBatch, open_log
 
 DRIFT_EVENTS = 2000
-SIMULATED_TICKETS = 150
+SIMULATED_TICKETS = 400
 
 _DRIFT_RATE = 500
-_TICKET_RATE, _TICKET_SECONDS = 50, 1.0  # at first, and later between two
+_BACKLOG = 150  # tickets that come at once after those
+_TICKET_RATE, _TICKET_SECONDS = 100, 1.0  # at first, and later between two
 _LOG_RATE = 2000
 _READ_AHEAD_RECORDS = 30_000
 _READ_AHEAD_BYTES = 32 * 2**20
@@ -71,7 +72,7 @@ def for_review(settings: Settings) -> Stream:
             if number <= SIMULATED_TICKETS:
                 truths[f"ticket-{number}"] = team
             yield Record(msgspec.json.encode(event), "tickets", number)
-            if number >= 2 * SIMULATED_TICKETS:
+            if number >= SIMULATED_TICKETS + _BACKLOG:
                 yield None
                 time.sleep(_TICKET_SECONDS)
 

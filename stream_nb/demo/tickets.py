@@ -29,7 +29,7 @@ _TEAMS = {
 _OPENINGS = "", "", "Hello, ", "Hi there, ", "Good morning. ", "I wrote yesterday: ", "Sorry, but "
 _CLOSINGS = "", "", " Please help.", " Thanks.", " Can you check?", " This is urgent."
 _ASIDES = "It may be because {}.", "Last time {}.", "Also, {}."
-_SHARE_WITH_ASIDE = 0.4  # about another team's matter, which makes the ticket a close call
+_SHARE_WITH_ASIDE = 0.25  # about another team's matter, which makes the ticket a close call
 
 
 def tickets(seed: int = 0) -> Iterator[tuple[dict[str, object], str]]:

@@ -18,6 +18,7 @@ from stream_nb.model.model import Model
 
 _SCORED = 128  # events of each kind, for one choice
 _MOST_WORK = 12 * 10**6  # for each kind, as bytes of features times classes
+_RANDOM_EVERY = 4  # choices. Close calls alone never show where the model is sure and wrong
 _LEAST_AUDITED = 0.25  # of the choices, while any audited event waits
 _RECENT, _ALIKE = 5, 0.6  # a near-copy shares that much of its words with one of so many choices
 _COMPARED_CHARACTERS = 2000
@@ -37,7 +38,7 @@ class Selector:
         self._keys: list[Id] = []
         self._slots, self._vacant, self._arrivals = np.zeros(0, _SLOT), list[int](), 0
         self._recent = deque[frozenset[str]](maxlen=_RECENT)
-        self._audits_due = 0.0
+        self._audits_due, self._choices = 0.0, 0
         # The mean probability of the likeliest class, over the latest random samples.
         self.confidence: float | None = None
 
@@ -106,7 +107,10 @@ class Selector:
         else:
             now = float(first[: len(parts[0])].mean())
             self.confidence = now + _CONFIDENCE_KEPT * ((self.confidence or now) - now)
-        order = margins[scored].argsort(kind="stable")  # ties go to the random sample
+        self._choices += 1
+        # The random sample comes first, so it also wins the ties.
+        is_random = self._choices % _RANDOM_EVERY == 0
+        order = np.arange(len(scored)) if is_random else margins[scored].argsort(kind="stable")
         return scored[order].tolist(), [features[number] for number in order]
 
     def _affordable(self, model: Model, places: Array) -> dict[int, bytes]:

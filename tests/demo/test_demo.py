@@ -98,7 +98,7 @@ def scrape_when_fed(watcher):
 
 def answered_on_the_page(watcher):
     figures = watcher.figures
-    if figures.read_back >= 2 * streams.SIMULATED_TICKETS and not hasattr(watcher, "card"):
+    if figures.read_back >= streams.SIMULATED_TICKETS + 150 and not hasattr(watcher, "card"):
         page = watcher.scene.review
         watcher.card = request(page, "POST", "/next", {"tab": "a"}).body["card"]
         request(page, "POST", "/labels", {"id": watcher.card["id"], "label": "by hand"})

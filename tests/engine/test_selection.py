@@ -42,7 +42,7 @@ def test_close_calls_are_found_among_many_more_events_than_are_scored_at_once(mo
         f"{'cash lunch' if n % 100 == 0 else 'cash prize'} {word(n)} x{word(n)}"
         for n in range(3000)
     ]
-    assert sum(key % 100 == 0 for key in choices(model, texts, 20)) >= 15
+    assert sum(key % 100 == 0 for key in choices(model, texts, 20)) >= 13
 
 
 def test_near_copies_do_not_come_in_a_row(model):
