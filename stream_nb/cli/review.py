@@ -89,9 +89,11 @@ def _review_log(
     source = LogSource(files, engine, labels, kept, Notes(tell))
     _serve(source, os.environ.get("USER") or os.environ.get("USERNAME") or "reviewer")
     options = [*(["-c", str(config)] if config else ()), *(f"--set={own}" for own in assignments)]
-    logs = [*(() if source.has_made_ids else files), str(labels)]
+    replay = ["replay", *(files if source.needs_log else ()), str(labels)]
+    replay += ["--model", str(model_file)] if model_file else []
     tell(printable(f"The answers are in {labels}. The model has {engine.model.learned:,} labels."))
-    for purpose, words in (("Backtest", ["replay", *logs]), ("Run", ["run", "--model", str(kept)])):
+    commands = {"Backtest": replay, "Run": ["run", "--model", str(kept)]}
+    for purpose, words in commands.items() if engine.model.learned else ():
         tell(printable(f"{purpose} it: stream-nb {shlex.join([*words, *options])}"))
 
 

@@ -58,7 +58,12 @@ class LogSource(Source):
         self._format = AnswerFormat(self.settings, str(labels), is_topic=False)
         self._format.check()
         self._unencoded: list[str] = []
-        self._is_saved = self.has_made_ids = False
+        self._is_saved = self._has_made_ids = self._has_own_labels = False
+
+    @property
+    def needs_log(self) -> bool:
+        """Whether a replay needs the log beside the answers, to learn the same labels."""
+        return self._has_own_labels or not self._has_made_ids
 
     def run(self, stop: threading.Event) -> None:
         disk = LocalDisk(self.settings.worker.directory)
@@ -96,8 +101,8 @@ class LogSource(Source):
     def _event(self, answer: Answer) -> Event:
         if (case := self.queue.get(answer.id)) is None:
             raise BadEvent("bad_event", f"the log has no event with the id {quoted(answer.id)}")
-        # No id leads to such an event in the log, so its first label brings its features along.
-        is_whole = case.id.startswith(MADE_ID) and not case.history and answer.label is not None
+        # Where ids are lacking, the answers are replayed alone, so first labels bring the features.
+        is_whole = self._has_made_ids and not case.history and answer.label is not None
         event = self._format.event(answer, shown(case.features) if is_whole else None)
         self.check_class(event.label)
         return event
@@ -122,6 +127,7 @@ class LogSource(Source):
         answers = self._earlier_answers()
         for batch in reader.batches():
             events += len(batch)
+            self._has_own_labels |= any(event.label is not None for event in batch)
             self._enqueue([event for event in batch if event.kind is Kind.UNLABELLED])
             self._learn(event for event in batch if event.kind is Kind.LABELLED)
             labels += (event for event in batch if event.kind in (Kind.LABEL, Kind.WITHDRAWAL))
@@ -137,7 +143,7 @@ class LogSource(Source):
 
     def _enqueue(self, events: list[Event]) -> None:
         is_ready, ids = not self.engine.model.embedder.declared, list(map(_id_of, events))
-        self.has_made_ids |= any(event.id is None for event in events)
+        self._has_made_ids |= any(event.id is None for event in events)
         drawn = Sampling(self.settings).draw([event.id for event in events], np.arange(len(ids)))
         for key, event, is_audited in zip(ids, events, drawn.tolist(), strict=True):
             assert event.features

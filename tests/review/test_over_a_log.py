@@ -94,6 +94,17 @@ def test_a_file_that_holds_no_answers_is_left_alone(log, content):
     assert log.with_name("labels.jsonl").read_text() == content
 
 
+@pytest.mark.parametrize("other", [{"id": "t1"}, {"label": "y"}])
+def test_a_log_that_lacks_some_ids_is_replayed_with_all_its_labels(tmp_path, other):
+    events = [{"text": "a b"}, {"text": "c d"} | other]
+    log = write_log(tmp_path / "log.jsonl", events)
+    with served(source := log_source(log)) as address:
+        Tab(address).work(1 if "label" in other else 2, lambda _: "x")
+    expected = learned({"label": "x"} | own for own in events)
+    assert saved_counts(log) == expected
+    assert replayed_counts(*[log] * source.needs_log, log.with_name("labels.jsonl")) == expected
+
+
 def test_two_servers_cannot_write_one_file(log):
     with served(log_source(log)), pytest.raises(InputError, match="another review"):  # noqa: SIM117
         with served(log_source(log)):
