@@ -21,6 +21,7 @@ from stream_nb.backtest.display import plural
 from stream_nb.backtest.protocol.budget import check_any_order
 from stream_nb.backtest.reading import EventReader, Notes
 from stream_nb.engine.engine import Engine
+from stream_nb.engine.join.matching import Likeness, likeness
 from stream_nb.engine.partition import PartitionState
 from stream_nb.engine.sampling import Sampling
 from stream_nb.engine.store.records import EARLY
@@ -29,7 +30,7 @@ from stream_nb.errors import BadEvent, InputError, Unavailable, printable, quote
 from stream_nb.events.event import Event, Kind
 from stream_nb.model.input.embedding import Embedder
 from stream_nb.model.input.features import shown
-from stream_nb.records import Record
+from stream_nb.records import Record, Rejection
 from stream_nb.review.answers import Answer, AnswerFormat, taking_back
 from stream_nb.review.cases import Case, cases_in
 from stream_nb.review.queue import Place, Queue
@@ -203,12 +204,29 @@ class LogSource(Source):
             if not isinstance(key, str) or key in cases:
                 yield event
             elif (case := self.queue.get(key)) and not case.history and event.label is not None:
-                cases[key], features = case, case.features if not event.features else event.features
+                if self._is_refused(event):
+                    continue  # so that a later label brings the event along
+                cases[key], features = case, self._features_under(event, case)
                 width = len(shown(features))
-                yield replace(event, kind=Kind.LABELLED, features=features, width=width)
+                yield replace(event, kind=Kind.LABELLED, features=features, width=width, flat=False)
             elif event.features or (case and case.history):
                 cases[key] = case or Case(key, b"")
                 yield event
+
+    def _is_refused(self, label: Event) -> bool:
+        try:
+            self.check_class(label.label)
+        except BadEvent as fault:
+            self._notes.reject([Rejection(label.record, fault.reason, str(fault))])
+            return True
+        return False
+
+    def _features_under(self, label: Event, case: Case) -> bytes:
+        """As in a replay, a label's extra fields make no new event unless they contradict it."""
+        given, convert = label.features, self.engine.model.converter.convert
+        if given and likeness(case.features, given, convert) is Likeness.DIFFERS:
+            return given
+        return case.features
 
     def _encode(self, stop: threading.Event) -> None:
         """Events join the queue as they are encoded, and a random order keeps it a fair sample."""

@@ -105,6 +105,22 @@ def test_a_log_that_lacks_some_ids_is_replayed_with_all_its_labels(tmp_path, oth
     assert replayed_counts(*[log] * source.needs_log, log.with_name("labels.jsonl")) == expected
 
 
+def test_a_corrected_typo_stays_corrected_once_the_classes_are_declared(log):
+    answers = [{"id": "t1", "label": label} for label in ("biling", "billing")]
+    write_log(log.with_name("labels.jsonl"), answers)
+    classes = dict.fromkeys(TRUTH.values(), "")
+    with served(log_source(log, classes=classes)):
+        pass
+    assert saved_counts(log) == learned([EVENTS[1] | {"label": "billing"}], classes=classes)
+
+
+def test_the_extra_fields_of_a_label_in_the_log_do_not_replace_its_event(log):
+    write_log(log, [*EVENTS[:3], {"id": "t1", "label": TRUTH["t1"], "agent": "bob"}])
+    with served(log_source(log)):
+        pass
+    assert saved_counts(log) == learned([KNOWN[1]])
+
+
 def test_two_servers_cannot_write_one_file(log):
     with served(log_source(log)), pytest.raises(InputError, match="another review"):  # noqa: SIM117
         with served(log_source(log)):
