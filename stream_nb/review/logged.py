@@ -135,9 +135,11 @@ class LogSource(Source):
         self._notes.sum_up()
         if not events:
             raise InputError(printable(f"{', '.join(self._names)}: no line is a usable event"))
-        strays = {own.id for own in answers if not (own.features or self.queue.get(str(own.id)))}
-        if strays - {own.id for own in answers if own.features}:
-            self._notes.warn(printable(f"{self._path} has answers for events that the log lacks"))
+        if strays := {own.id for own in answers if not self.queue.get(str(own.id))}:
+            self._notes.warn(
+                printable(f"{self._path} has answers for {plural(len(strays), 'event')} that the ")
+                + "log lacks; if its ids or fields have changed, those may be labelled twice"
+            )
         self._learn(labels)
         self._learn(answers)
         self._is_saved = False
@@ -151,6 +153,11 @@ class LogSource(Source):
             known = self.queue.get(key)
             # As in a replay, an id stands for its last event, and a copy of that changes nothing.
             if known is None or shown(known.features) != shown(event.features):
+                if known:
+                    self._notes.warn(
+                        "some ids stand for several events, and only the last of each is asked "
+                        "about; see events.id"
+                    )
                 case = Case(key, event.features, event.time, True, is_audited, is_ready)
                 self.queue.put([(case, Place())])
                 self._unencoded += [] if is_ready else [key]
@@ -165,6 +172,8 @@ class LogSource(Source):
         is_torn = last.startswith(b"{") and any(bad.record.value is last for bad in rejections)
         faults = [*map(str, rejections[: len(rejections) - is_torn])]
         faults += (f"{own.record.place}: no label" for own in events if own.kind is Kind.UNLABELLED)
+        # Under another events.id, each correction would be learned as an event of its own.
+        faults += (f"{own.record.place}: no id; see events.id" for own in events if own.id is None)
         if faults:
             raise InputError(
                 printable(f"--labels {faults[0]}. Mend that line or, if this is not a file ")

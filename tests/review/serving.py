@@ -49,12 +49,12 @@ def served(source):
         running.result()
 
 
-def log_source(log, **sections):
+def log_source(log, told=None, **sections):
     """Its answers go to labels.jsonl, and its model to model.snb, both beside the log."""
     sections["review"] = {"port": 0} | sections.get("review", {})
     engine = first_engine(Model(validate_settings(sections)))
     outputs = log.with_name("labels.jsonl"), log.with_name("model.snb")
-    return LogSource([str(log)], engine, *outputs, Notes(lambda message: None))
+    return LogSource([str(log)], engine, *outputs, Notes(([] if told is None else told).append))
 
 
 class Tab:

@@ -121,6 +121,22 @@ def test_the_extra_fields_of_a_label_in_the_log_do_not_replace_its_event(log):
     assert saved_counts(log) == learned([KNOWN[1]])
 
 
+def test_answers_that_a_new_config_parts_from_their_events_are_pointed_out(tmp_path):
+    log = write_log(tmp_path / "log.jsonl", [{"Ticket": "T-1", "text": "a b"}])
+    with served(log_source(log)) as address:
+        Tab(address).work(1, lambda _: "x")
+    with pytest.raises(InputError, match="no id"), served(log_source(log, events={"id": "Ticket"})):
+        pass
+    with served(log_source(log, told := [], features={"Ticket": {"type": "ignore"}})):
+        assert "1 event that the log lacks" in "".join(told)
+
+
+def test_events_that_share_an_id_are_pointed_out(log):
+    write_log(log, [own | {"id": "same"} for own in EVENTS[:3]])
+    with served(log_source(log, told := [])):
+        assert "only the last of each" in "".join(told)
+
+
 def test_two_servers_cannot_write_one_file(log):
     with served(log_source(log)), pytest.raises(InputError, match="another review"):  # noqa: SIM117
         with served(log_source(log)):
