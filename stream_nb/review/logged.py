@@ -112,6 +112,9 @@ class LogSource(Source):
         file = self._file
         end = file.seek(0, os.SEEK_END)
         try:
+            # An editor saves by replacing the file, and what is written to the old one is lost.
+            if not os.path.samestat(os.stat(self._path), os.fstat(file.fileno())):
+                raise OSError(0, "it has been replaced; restart the server to read the new one")
             while lines:
                 lines = lines[file.write(lines) :]
             os.fsync(file.fileno())
@@ -169,7 +172,8 @@ class LogSource(Source):
         numbered = enumerate([*lines, last], 1)
         records = [Record(line, str(self._path), n) for n, line in numbered if line.strip()]
         events, rejections = self._format.builder.build(records)
-        is_torn = last.startswith(b"{") and any(bad.record.value is last for bad in rejections)
+        unreadable = (bad.record.value for bad in rejections if bad.reason == "not_json")
+        is_torn = last.startswith(b"{") and any(line is last for line in unreadable)
         faults = [*map(str, rejections[: len(rejections) - is_torn])]
         faults += (f"{own.record.place}: no label" for own in events if own.kind is Kind.UNLABELLED)
         # Under another events.id, each correction would be learned as an event of its own.

@@ -86,7 +86,10 @@ def test_it_resumes_from_the_answers_without_the_line_that_a_crash_cut(log):
     assert saved_counts(log) == learned(own for own in KNOWN if own["id"] in done)
 
 
-@pytest.mark.parametrize("content", ["id,label\nt1,bug\n", json.dumps(EVENTS[0]) + "\n", "notes"])
+@pytest.mark.parametrize(
+    "content",
+    ["id,label\nt1,bug\n", json.dumps(EVENTS[0]) + "\n", "notes", '{"label": ["a", "b"]}'],
+)
 def test_a_file_that_holds_no_answers_is_left_alone(log, content):
     log.with_name("labels.jsonl").write_text(content)
     with pytest.raises(InputError, match=r"labels\.jsonl:1.*name another"), served(log_source(log)):
@@ -135,6 +138,12 @@ def test_events_that_share_an_id_are_pointed_out(log):
     write_log(log, [own | {"id": "same"} for own in EVENTS[:3]])
     with served(log_source(log, told := [])):
         assert "only the last of each" in "".join(told)
+
+
+def test_no_answer_goes_to_a_file_that_an_editor_has_replaced(log):
+    with served(log_source(log)) as address:
+        write_log(log.with_name("edited"), []).replace(log.with_name("labels.jsonl"))
+        assert "restart" in Tab(address).post("/labels", 503, id="t1", label="bug")["error"]
 
 
 def test_two_servers_cannot_write_one_file(log):
