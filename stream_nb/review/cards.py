@@ -22,7 +22,7 @@ _SHORT_TEXT, _EXCERPT = 24, 140  # characters
 Piece = tuple[str, int]  # of a text: 1 speaks for the first guess, and -1 against it
 
 
-def card(case: Case, model: Model) -> dict[str, Any]:
+def card(case: Case, model: Model, reviewer: str) -> dict[str, Any]:
     """An audited case gives nothing of the model's away, not even to the browser."""
     guesses, parts = ([], []) if case.is_audited else _opinion(case, model)
     values, fields = _values(case), []
@@ -37,6 +37,7 @@ def card(case: Case, model: Model) -> dict[str, Any]:
         "is_audited": case.is_audited,
         "label": case.label,
         "labelled_by": [own.source for own in case.verdicts.values() if own.label == case.label],
+        "own_label": verdict.label if (verdict := case.verdicts.get(reviewer)) else None,
         "guesses": guesses,
         "fields": fields,
         "more_fields": len(values) - len(fields),

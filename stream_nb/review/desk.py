@@ -83,7 +83,7 @@ class Desk:
             recent = source.queue.answered_by(reviewer, _RECENT_ANSWERS)
             return about | {
                 "holding": case and case.id,
-                "card": None if is_known or not case else cards.card(case, model),
+                "card": None if is_known or not case else cards.card(case, model, reviewer),
                 "classes": sorted(classes.allowed or compress(classes.names, classes.are_live)),
                 "is_open": not classes.allowed,
                 "recent": [_line(own) | {"label": own.verdicts[reviewer].label} for own in recent],

@@ -182,6 +182,25 @@ def test_an_answer_is_not_shown_as_saved_while_the_server_is_down(over, visit, t
     assert [own["id"] for own in read_log(tmp_path / "labels.jsonl")] == [first, second]
 
 
+def test_undo_restores_a_label_that_is_no_longer_recent(over, visit, tmp_path):
+    given = [KNOWN[0] | {"label": "odd"}, *KNOWN[1:40]]
+    page = visit(over([own | {"label_source": "ann"} for own in given] + EVENTS[40:45]))
+    shown_id(page)
+    page.click("#rename")
+    expect(page.locator("nav")).to_have_attribute("inert", "")
+    reply(page, "Your name", "ann")
+    shown_id(page)
+    page.keyboard.press("o")
+    page.locator("#doubts b", has_text="odd").click()
+    shown_id(page)
+    page.keyboard.press("1")
+    expect(page.locator("#overview")).to_be_visible()
+    expect(page.locator("body")).to_have_attribute("aria-busy", "false")
+    page.keyboard.press("o")
+    press(page, "u")
+    assert read_log(tmp_path / "labels.jsonl")[-1].get("label") == "odd"
+
+
 def test_two_reviewers_work_through_a_live_queue_despite_a_kill(
     kafka_settings, serve, visit, tmp_path
 ):

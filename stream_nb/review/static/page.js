@@ -117,7 +117,7 @@ function answer(label) {
   const { card, swappedAt } = session;
   if (!card || Date.now() - swappedAt < GLANCE_MS) return;
   act(async () => {
-    const before = session.state.recent?.find((own) => own.id === card.id)?.label;
+    const before = card.label === null ? null : card.own_label;
     say("Saving…");
     await saving(() => post("labels", { id: card.id, label }));
     session.done.push({ id: card.id, before });
@@ -194,6 +194,7 @@ function ask(question, why, type = "text", value = "") {
   const { view } = session;
   switchTo(null);
   $("question").hidden = false;
+  document.querySelector("nav").inert = true; // leaving would abandon whatever awaits the reply
   $("asked").textContent = question;
   $("why").textContent = why;
   Object.assign($("reply"), { type, value }).focus();
@@ -202,6 +203,7 @@ function ask(question, why, type = "text", value = "") {
       event.preventDefault();
       if (!$("reply").value.trim()) return;
       $("question").hidden = true;
+      document.querySelector("nav").inert = false;
       switchTo(view);
       resolve($("reply").value.trim());
     };
