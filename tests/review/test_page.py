@@ -201,6 +201,20 @@ def test_undo_restores_a_label_that_is_no_longer_recent(over, visit, tmp_path):
     assert read_log(tmp_path / "labels.jsonl")[-1].get("label") == "odd"
 
 
+def test_a_double_click_or_a_stray_word_changes_no_other_event(over, visit, tmp_path):
+    page = visit(over(KNOWN[:20] + EVENTS[20:30]))
+    first = shown_id(page)
+    page.locator("#guesses button").first.click()
+    expect(page.locator("#about bdi").first).not_to_have_text(first)
+    second = shown_id(page)
+    page.locator("#guesses button").first.dispatch_event("click", {"detail": 2})
+    assert shown_id(page) == second
+    page.keyboard.type("refunds 1")
+    expect(page.locator("#status")).to_have_text("Press / to type a class.")
+    assert type_class(page, "refund") == second
+    assert [own["id"] for own in read_log(tmp_path / "labels.jsonl")] == [first, second]
+
+
 def test_two_reviewers_work_through_a_live_queue_despite_a_kill(
     kafka_settings, serve, visit, tmp_path
 ):

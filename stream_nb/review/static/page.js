@@ -2,6 +2,7 @@
 
 const HEARTBEAT_MS = 2000;
 const GLANCE_MS = 1000; // an answer that soon after an event was replaced was meant for the old one
+const WORD_MS = 700; // a key that soon after a typed letter is part of the same word
 const MOST_KEYS = 9;
 const SHORT_TEXT = 280;
 const UNREACHABLE = "The server does not answer. Is stream-nb review running? This page keeps trying.";
@@ -22,6 +23,7 @@ const session = {
   match: 0,
   done: [], // for undo: each answer's id, and this reviewer's label before it
   swappedAt: 0,
+  typedAt: 0, // when a letter was last typed as text
   unsaved: null, // why the last answer failed
 };
 
@@ -125,6 +127,9 @@ function answer(label) {
     await moveOn({});
   });
 }
+
+// The second half of a double click would land on the next event.
+const clickToAnswer = (label) => (event) => event.detail > 1 || answer(label);
 
 async function saving(request) {
   try {
@@ -298,7 +303,7 @@ function showChoices(card) {
   session.choices = choices.map((choice) => choice.label);
   $("guesses").classList.toggle("many", choices.length > 3);
   $("guesses").replaceChildren(...choices.map(({ label, probability }, place) => {
-    const button = element("button", { onclick: () => answer(label) }, element("kbd", {}, place + 1), isolated(label));
+    const button = element("button", { onclick: clickToAnswer(label) }, element("kbd", {}, place + 1), isolated(label));
     if (probability !== null) {
       button.append(element("span", {}, percent(probability)));
       button.style.setProperty("--share", percent(probability));
@@ -323,7 +328,7 @@ function showMatches() {
   session.matches = isNew ? [...found, typed] : found;
   $("matches").replaceChildren(...session.matches.map((name, place) => {
     const words = place === found.length ? ["New class: ", isolated(name)] : [isolated(name)];
-    return element("li", { id: `match-${place}`, role: "option", onclick: () => answer(name) }, ...words);
+    return element("li", { id: `match-${place}`, role: "option", onclick: clickToAnswer(name) }, ...words);
   }));
   if (typed && !session.matches.length) $("matches").append(element("li", { className: "quiet" }, "No class has those letters."));
   showList($("matches").hasChildNodes());
@@ -344,6 +349,8 @@ function selectMatch(place) {
 
 function searchKey(event) {
   const { matches, match } = session;
+  // If the event is replaced in mid-word, the box loses the focus and the page gets the rest.
+  session.typedAt = event.key.length === 1 ? Date.now() : 0;
   if (event.key === "Escape") $("event").focus();
   else if (event.key === "Enter" && !event.isComposing && match in matches) answer(matches[match]);
   else if (event.key === "ArrowDown") selectMatch((match + 1) % matches.length);
@@ -448,6 +455,13 @@ function pageKey(event) {
     const choice = /^[1-9]$/.test(key) ? session.choices[key - 1] : undefined;
     action = choice === undefined ? KEYS[key] : () => answer(choice);
   }
+  // Someone who types "refund" without the slash does not mean its U to undo an answer.
+  const isInWord = Date.now() - session.typedAt < WORD_MS && event.key.length === 1 && key !== "/";
+  if (session.view === "labelling" && (isInWord || (!action && /^\p{L}$/u.test(event.key)))) {
+    session.typedAt = Date.now();
+    say("Press / to type a class.");
+    action = () => $("event").focus();
+  }
   if (!action) return;
   event.preventDefault();
   action();
@@ -477,6 +491,7 @@ $("search").addEventListener("keydown", searchKey);
 $("search").addEventListener("input", showMatches);
 $("search").addEventListener("focus", showMatches);
 $("search").addEventListener("blur", () => showList(false));
+$("matches").addEventListener("click", () => (session.typedAt = 0));
 $("matches").addEventListener("mousedown", (event) => event.preventDefault());
 $("skip").onclick = skip;
 $("undo").onclick = undo;
