@@ -175,7 +175,7 @@ def test_an_answer_is_not_shown_as_saved_while_the_server_is_down(over, visit, t
     server.process.kill()
     page.keyboard.press("1")
     expect(page.locator("#status")).to_have_text("Not saved.")
-    expect(page.locator("#trouble")).to_contain_text("Is stream-nb review running?")
+    expect(page.locator("#trouble")).to_contain_text("Is stream-nb review running? Then")
     server.start()
     assert press(page, "1") == second
     expect(page.locator("#trouble")).to_be_hidden()

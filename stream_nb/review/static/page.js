@@ -137,7 +137,7 @@ async function saving(request) {
     session.unsaved = null;
   } catch (error) {
     say("Not saved.");
-    session.unsaved = `Not saved: ${error.message.replace(" This page keeps trying.", "").replace(/\.?$/, ".")} Then try again.`;
+    session.unsaved = `Not saved: ${error.message.replace(" This page keeps trying.", "").replace(/(?<![.?])$/, ".")} Then try again.`;
     throw error;
   }
 }
