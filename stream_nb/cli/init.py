@@ -53,9 +53,10 @@ def command(
         raise InputError(printable(f"{output} exists; remove it, or name another file")) from None
     except OSError as error:
         raise InputError(printable(f"{output}: cannot write it: {error.strerror}")) from None
-    following = shlex.join(["stream-nb", "replay", *files, "-c", str(output)])
-    if draft.labelled:
-        following += " --report report.html"
-    else:
-        following = f"fill in [classes], and run {following} --predictions predictions.jsonl"
+    name, *flags = (
+        ("replay", "--report", "report.html")
+        if draft.labelled
+        else ("review", "--labels", "labels.jsonl")
+    )
+    following = shlex.join(["stream-nb", name, *files, "-c", str(output), *flags])
     print(printable(f"Wrote {output}. Next: {following}"), file=sys.stderr)

@@ -71,6 +71,5 @@ def taking_back(case: Case, reviewer: str) -> Iterator[Answer]:
         yield Answer(case.id, None, reviewer)
         # Unless sources are ranked, a withdrawal takes back the others' labels too.
         others = [verdict for verdict in case.history if verdict.source != reviewer]
-        standing = next((own for own in reversed(others) if own.source in case.verdicts), None)
-        if standing:
-            yield Answer(case.id, standing.label, standing.source)
+        if others and others[-1].label is not None:
+            yield Answer(case.id, others[-1].label, others[-1].source)

@@ -6,6 +6,7 @@ import os
 import random
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import islice
 from math import inf
@@ -73,14 +74,15 @@ class LogSource(Source):
             self.engine.retention = Retention(inf, inf, inf)
             self._load()
             self.is_ready.set()
-            encoding = threading.Thread(target=self._encode, args=(stop,), name="encoder")
-            encoding.start()
-            try:
-                while not stop.wait(_SAVE_SECONDS):
-                    self._save_model()
-            finally:
-                stop.set()
-                encoding.join()
+            with ThreadPoolExecutor(1, "encoder") as pool:
+                encoding = pool.submit(self._encode, stop)
+                try:
+                    while not stop.wait(_SAVE_SECONDS):
+                        self._save_model()
+                        if encoding.done():
+                            encoding.result()
+                finally:
+                    stop.set()
             with self.lock:
                 self.is_ready.clear()
                 self._save_model()

@@ -266,7 +266,7 @@ function showCard(card, revisits, isBrief = false) {
   for (const id of ["about", "texts", "fields", "legend"]) $(id).replaceChildren();
   if (!card) return;
   const about = [isolated(card.id.startsWith("sha:") ? "" : card.id)];
-  if (card.time) about.push(new Date(1000 * card.time).toLocaleString());
+  if (card.time) about.push(new Date(1000 * card.time).toLocaleString([], { timeZoneName: "short" }));
   if (card.is_audited) about.push(element("b", {}, "Audit: the model's guess is hidden"));
   if (card.label !== null) {
     about.push(element("b", {}, "Labelled ", isolated(card.label), " by ", isolated(card.labelled_by.join(", "))));
@@ -311,7 +311,7 @@ function showChoices(card) {
     return button;
   }));
   const kind = !classes.length ? "to name the first class" : is_open ? "to find a class, or add one" : "to find a class";
-  $("search").placeholder = `Press / and type ${kind}`;
+  $("search").placeholder = `Press / ${kind}`;
 }
 
 // Finding a class by typing
