@@ -111,7 +111,7 @@ def runs(tmp_path_factory):
     folder, settings = tmp_path_factory.mktemp("demo"), settings_with()
     warm_up(settings)
     large = write_log(folder / "large.jsonl", 40_000, ["{broken", "plain text"])
-    drift, review = suited_to_drift(settings), suited_to_review(settings)
+    drift = suited_to_drift(settings)
     with socket.create_server(("127.0.0.1", 0)) as busy, ThreadPoolExecutor() as pool:
         port = busy.getsockname()[1]
         crowded = settings_with(f"metrics.port={port}")
@@ -120,12 +120,6 @@ def runs(tmp_path_factory):
                 Watcher(scrape_when_fed).run, streams.phishing(crowded), crowded, stay=True
             ),
             "large": pool.submit(Watcher().run, streams.from_log(large, settings), settings),
-            "review": pool.submit(
-                Watcher(answered_on_the_page).run,
-                streams.for_review(review),
-                review,
-                stay=True,
-            ),
             "drift": pool.submit(
                 Watcher(lambda watcher: watcher.figures.drifts).run,
                 streams.drifting(drift),
@@ -146,8 +140,9 @@ def test_phishing_is_fed_as_a_mix_and_every_prediction_is_read_back(runs):
     assert runs["phishing"].figures.rolling.accuracy > 0.85
 
 
-def test_under_review_the_page_has_tickets_to_answer(runs):
-    run = runs["review"]
+def test_under_review_the_page_has_tickets_to_answer():
+    settings = suited_to_review(settings_with())
+    run = Watcher(answered_on_the_page).run(streams.for_review(settings), settings, stay=True)
     assert "0 labelled events" in run.summary
     assert [field["name"] for field in run.card["fields"]] == ["text", "channel"]
     simulated = int(re.search(r"(\d+) of them from the simulated reviewer", run.summary)[1])

@@ -64,18 +64,21 @@ def test_counters_move_only_with_a_commit():
 
 
 def test_a_backlog_is_read_on_while_a_batch_commits_but_counted_only_after(monkeypatch):
-    build, built, before, seen = EventBuilder.build, [], [], []
-    monkeypatch.setattr(EventBuilder, "build", lambda *given: built.append(1) or build(*given))
+    build, built, seen = EventBuilder.build, [], []
+    monkeypatch.setattr(
+        EventBuilder,
+        "build",
+        lambda own, records: built.append(len(records)) or build(own, records),
+    )
     with MemoryGroup({"events": 1}, worker={"batch_records": 25}) as group:
         worker = group.start()
 
         def hold(point, commit):
-            if point == "ready" and built and not before:
-                before.append(len(built))
-            elif point == "ending" and before and not seen:
-                until(lambda: len(built) > before[0])
+            if point == "ending" and any(built) and not seen:
+                until(lambda: sum(built) > 25)
                 seen.append(worker.metric("events_total"))
 
+        built.clear()
         group.cluster.on_commit(hold)
         group.send(*EVENTS)
         group.settle()

@@ -173,6 +173,6 @@ def test_the_command_can_be_told_that_there_is_no_label(write, tmp_path):
     log, output = write("log.csv", table(rows)), tmp_path / "draft.toml"
     said = CliRunner().invoke(build_app(), ["init", str(log), "--label=", "-o", str(output)]).stderr
     assert "pip install 'stream-nb[embeddings]'" in said
-    assert "Next: fill in [classes]" in said
+    assert "Next: stream-nb review" in said
     assert "label" not in tomllib.loads(output.read_text())["events"]
     assert features(output.read_text())["channel"] == {"type": "category"}
