@@ -44,7 +44,7 @@ def configured_model(config: Path | None, assignments: Sequence[str], path: Path
     stored = read(path)
     with naming(path):
         stored.own_settings()
-        return saved.restore(stored, load_settings(config, assignments, fallback=stored.settings))
+        return saved.restore(stored, load_settings(config, assignments, fallback=stored.sections))
 
 
 def check_replaceable(path: Path) -> None:

@@ -22,7 +22,9 @@ def pytest_sessionstart(session):
         return
     features = {it: {"type": it} for it in ("category", "gaussian", "poisson", "vector")}
     features["words"] = {"counting": "bernoulli"}
-    settings = validate_settings({"features": features, "classes": {"a": "", "b": ""}})
+    settings = validate_settings(
+        {"features": features, "classes": {"a": "", "b": ""}, "events": {"tenant": "a"}}
+    )
     stack = ExitStack()
     session.config.add_cleanup(stack.close)
     with ThreadPoolExecutor(1) as pool:

@@ -32,6 +32,10 @@ def unused_kernels():
 
 
 if __name__ == "__main__":
-    warm_up(Settings(features=dict(every_kind_of_field()), classes={"a": "", "b": ""}))
+    warm_up(
+        Settings(
+            features=dict(every_kind_of_field()), classes={"a": "", "b": ""}, events={"tenant": "a"}
+        )
+    )
     if missed := list(unused_kernels()):
         sys.exit(f"never called, and so not compiled: {', '.join(missed)}; extend warm_up")

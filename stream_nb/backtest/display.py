@@ -110,6 +110,10 @@ def _paragraphs(summary: Summary) -> Iterator[str]:
     if summary.scored:
         yield _classes(summary)
         yield _overall(summary)
+    if summary.tenants:
+        fold = folding.tenants(summary.tenants)
+        rows = [[name, percent(own.accuracy), f"{own.scored:,}"] for name, own in fold.shown]
+        yield _folded([["tenant", "accuracy", "scored"], *rows], fold)
     if summary.actions:
         yield _actions(summary)
     if summary.estimates:

@@ -12,6 +12,7 @@ from stream_nb.backtest.summary import (
     ClassThreshold,
 )
 from stream_nb.metrics.estimates import Estimate
+from stream_nb.metrics.tenants import TenantFigures
 
 Row = TypeVar("Row")
 
@@ -33,6 +34,10 @@ class Fold(Generic[Row]):
 
 def classes(table: Mapping[str, ClassFigures]) -> Fold[ClassFigures]:
     return Fold(table, lambda own: (own.f1 or 0, -own.support), "lowest F1")
+
+
+def tenants(table: Mapping[str, TenantFigures]) -> Fold[TenantFigures]:
+    return Fold(table, lambda own: (own.accuracy or 0, -own.scored), "lowest accuracy")
 
 
 def actions(table: Mapping[str, ActionFigures]) -> Fold[ActionFigures]:

@@ -311,6 +311,7 @@ class _Replay:
             label_delay=card.label_delay,
             cost=tally.mean_cost,
             actions=actions,
+            tenants=card.tenants.worst_first(),
             automation=card.automation.figures(),
             drifts=card.drifts,
             error_split=self._error_split.figures(),

@@ -2,17 +2,21 @@
 
 from collections import Counter
 
+import numpy as np
+
 from stream_nb.backtest import baselines
 from stream_nb.backtest.automation import AutomationTally
 from stream_nb.backtest.estimating import Estimator
 from stream_nb.backtest.summary import ActionFigures, Baseline, DriftMark, class_figures
 from stream_nb.backtest.thresholds import Thresholds
-from stream_nb.engine.engine import Result
+from stream_nb.engine.engine import Result, Run
 from stream_nb.metrics.drift import DriftDetector
 from stream_nb.metrics.estimates import ACTION_PRECISION, Sample, Samples
 from stream_nb.metrics.expectations import Expectations
 from stream_nb.metrics.tally import Tally, ratio
+from stream_nb.metrics.tenants import TenantTally
 from stream_nb.settings.decision import DecisionSettings
+from stream_nb.tenancy import unscoped
 
 
 class Scorecard:
@@ -30,7 +34,7 @@ class Scorecard:
         self._delay_sum, self._delay_count = 0.0, 0
         self._first_outcome: int | None = None  # earlier ones were before a holdout
         self._outcomes = 0
-        self.tally = Tally()
+        self.tally, self.tenants = Tally(), TenantTally()
         self.predictions = 0
         self.drifts: list[DriftMark] = []
 
@@ -52,6 +56,8 @@ class Scorecard:
         ):
             tally.add(outcomes)
             tally.revise(revisions.since(self._first_outcome))
+        if run.model.has_tenants:
+            self._add_tenants(run, self._first_outcome)
         self.predictions += len(result.predictions)
         self._delay_sum += float(result.plan.delays.sum())
         self._delay_count += len(result.plan.delays)
@@ -66,6 +72,16 @@ class Scorecard:
             self.estimator.add(result, revisions)
         if self.thresholds:
             self.thresholds.add(result.predictions, run.outcomes, revisions)
+
+    def _add_tenants(self, run: Run, first_outcome: int) -> None:
+        roster, (before, after, _) = run.model.tenants, run.revisions
+        self.tenants.add(roster.names, run.tenants, run.outcomes)
+        (chosen,) = np.nonzero(after.rows["number"] >= first_outcome)
+        if len(chosen) and run.plan.events:
+            ids = (run.plan.events.ids[place] for place in run.evaluation.revising[chosen].tolist())
+            numbers = np.array([roster.number(unscoped(str(key))[0]) for key in ids], np.int32)
+            self.tenants.add(roster.names, numbers, before[chosen], -1)
+            self.tenants.add(roster.names, numbers, after[chosen])
 
     @property
     def label_delay(self) -> float | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from stream_nb.engine.dissent import Dissent
 from stream_nb.metrics.estimates import Estimate
 from stream_nb.metrics.tally import Tally
+from stream_nb.metrics.tenants import TenantFigures
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,7 @@ class Summary:
     label_delay: float | None  # mean seconds, over the labels that came apart from their event
     cost: float | None  # the mean for each scored label, under the loss matrix
     actions: dict[str, ActionFigures]  # empty where a decision is only ever a class
+    tenants: dict[str, TenantFigures]  # worst first
     automation: Automation | None  # where the rule can decline to decide
     drifts: list[DriftMark]
     error_split: dict[str, float] | None  # for a stationary simulated stream

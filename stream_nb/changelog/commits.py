@@ -37,11 +37,11 @@ class Commit(msgspec.Struct, array_like=True):
     features: list[bytes] = []  # by update
     calibrations: dict[str, SavedCalibration] = {}  # by model
     purged: tuple[str, str] | None = None  # after the updates: a field, and a value to remove
-    tenants: list[str] = []  # by update, or empty. No setting fills them yet
+    standings: dict[str, bytes] = {}  # by model: of the tenants whose standing has changed
 
     @property
     def teaches(self) -> bool:
-        return bool(self.updates or self.calibrations or self.purged)
+        return bool(self.updates or self.calibrations or self.purged or self.standings)
 
 
 def commit_of(progress: Progress, result: Result, window: int) -> Commit:
@@ -63,7 +63,9 @@ def commit_of(progress: Progress, result: Result, window: int) -> Commit:
         or (run.scored.steps["calibrates"] | result.plan.tasks["is_sparse"]).any()
     }
     taught = result.plan.classes, updates.tobytes(), features
-    return Commit(progress, windows, *taught, calibrations, result.plan.purged)
+    changes = ((key, run.model.tenants.changes()) for key, run in result.runs.items())
+    standings = {key: own for key, own in changes if own}
+    return Commit(progress, windows, *taught, calibrations, result.plan.purged, standings)
 
 
 def checkpoint_of(progress: Progress, windows: Mapping[str, Window], models: Models) -> Commit:
@@ -105,6 +107,9 @@ def _update(models: Models, partition: int, commits: Sequence[Commit]) -> None:
         features += commit.features
     if features:
         models.teach(partition, list(classes), np.concatenate(parts), features)
+    for key, changes in (own for commit in commits for own in commit.standings.items()):
+        if key in models:
+            models[key].tenants.adopt(changes)
 
 
 def change_windows(

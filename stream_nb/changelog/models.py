@@ -130,6 +130,8 @@ def exports(engine: Engine) -> dict[str, saved.SavedModel]:
 def _as_stored(stored: saved.SavedModel, settings: Settings) -> Model:
     own = stored.own_settings()
     sections = {name: getattr(own, name) for name in fingerprint.SECTIONS}
+    if own.tenant_path and not settings.tenant_path:
+        sections["events"] = settings.events.model_copy(update={"tenant": own.tenant_path})
     return saved.restore(stored, settings.model_copy(update=sections))
 
 

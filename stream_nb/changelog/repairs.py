@@ -16,6 +16,7 @@ from stream_nb.errors import InputError, Unavailable, quoted
 from stream_nb.events.admission import Admission
 from stream_nb.kafka.interface import Broker, OffsetGone, Partition
 from stream_nb.kafka.ranges import read_between
+from stream_nb.model.model import Model
 from stream_nb.settings import Settings
 
 ANSWER_SECONDS = 10  # beside a session's timeout, for any worker to show that it is there
@@ -87,9 +88,18 @@ def carry_out(broker: Broker, settings: Settings, order: Undo | Erase) -> Report
     return total
 
 
+def check_tenant(model: Model, tenant: str | None, is_needed: bool) -> None:
+    if tenant is not None and not model.has_tenants:
+        raise InputError("--tenant: this group has no tenants; see events.tenant")
+    if tenant is None and is_needed and model.has_tenants:
+        raise InputError("an id belongs to its tenant; name that with --tenant")
+
+
 def _check(order: Undo | Erase, state: GroupState) -> None:
     """Both our settings and the group's own may ignore a field."""
     models = state.engine.models.values()
+    needs_tenant = isinstance(order, Erase) and bool(order.ids)
+    check_tenant(state.engine.model, order.tenant, needs_tenant)
     for name in order.where if isinstance(order, Erase) else ():
         ours = Admission(state.settings).ignores(name)
         if ours or all(model.converter.ignores(name) for model in models):

@@ -131,7 +131,7 @@ def _held_alone(models: Models, key: str) -> str:
     successor = models.get(key.partition(COPY)[0])
     if successor is None or not fingerprint.same_half_life(model.settings, successor.settings):
         return f"the model {name}, with {model.learned:,} labels,"
-    fields = {field.declared_as for field in saved.counted_fields(model)}
+    fields = {field.declared_as for field in saved.counted_fields(model) if not field.is_derived}
     lost = {
         "field": [field for field in sorted(fields) if not successor.converter.counts(field)],
         "class": [

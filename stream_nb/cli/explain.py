@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from stream_nb.cli.common.options import Assignments, Config
+from stream_nb.cli.common.options import Assignments, Config, Tenant
 from stream_nb.errors import printable, quoted
 
 _CLASSES_SHOWN = 5
@@ -20,6 +20,7 @@ def command(
         str | None,
         typer.Option(metavar="CLASS", help="Explain against this class, not the runner-up."),
     ] = None,
+    tenant: Tenant = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     config: Config = None,
     assignments: Assignments = None,
@@ -31,7 +32,7 @@ def command(
 
     settings = load_settings(config, assignments or ())
     with closing(connect(settings.kafka)) as broker:
-        account = account_of(broker, settings, event_id, versus)
+        account = account_of(broker, settings, event_id, versus, tenant)
     if as_json:
         print(json.dumps(account, indent=2))
     else:

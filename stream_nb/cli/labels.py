@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_nb.cli.common.options import Assignments, Config
+from stream_nb.cli.common.options import Assignments, Config, Tenant
 from stream_nb.errors import InputError, quoted
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ def undo(
         str | None,
         typer.Option(metavar="TIME", help="Up to this time or duration ago, which is left out."),
     ] = None,
+    tenant: Tenant = None,
     dry_run: DryRun = False,
     config: Config = None,
     assignments: Assignments = None,
@@ -47,7 +48,7 @@ def undo(
     from stream_nb.backtest.display import plural
     from stream_nb.engine.repair import Undo
 
-    order = Undo(source, _moment("--since", since), _moment("--until", until))
+    order = Undo(source, _moment("--since", since), _moment("--until", until), tenant)
     if order.since is not None and order.until is not None and order.since >= order.until:
         raise InputError(
             f"--since ({_shown(order.since)}) must lie before --until ({_shown(order.until)}); "
@@ -82,6 +83,7 @@ def erase(
         list[str] | None,
         typer.Option(metavar="FIELD=VALUE", help="A feature's value. If repeated, all must hold."),
     ] = None,
+    tenant: Tenant = None,
     dry_run: DryRun = False,
     config: Config = None,
     assignments: Assignments = None,
@@ -90,15 +92,17 @@ def erase(
     from stream_nb.backtest.display import plural
     from stream_nb.engine.repair import Erase
 
-    if bool(ids) == bool(where):
-        raise InputError("name the events with either --id ID or --where FIELD=VALUE")
+    if (ids and where) or not (ids or where or tenant):
+        raise InputError(
+            "name the events with either --id ID or --where FIELD=VALUE, or a --tenant"
+        )
     if sum(map(len, ids or where or ())) > _MAX_ORDER_CHARACTERS:
         raise InputError(f"that is over {_MAX_ORDER_CHARACTERS:,} characters; erase in parts")
     pairs = [condition.partition("=") for condition in where or ()]
     values = {name.removeprefix("features."): value for name, _, value in pairs}
     if not all(name and equals for name, equals, _ in pairs) or len(values) < len(pairs):
         raise InputError("--where: expected FIELD=VALUE, with each field once")
-    report = _give(Erase(ids or [], values), dry_run, config, assignments)
+    report = _give(Erase(ids or [], values, tenant), dry_run, config, assignments)
     print(
         f"{'Would erase' if dry_run else 'Erased'} {plural(report.events, 'event')}, "
         f"of which {report.labels:,} had been learned."
@@ -106,6 +110,12 @@ def erase(
     beyond = f"Beyond reach: {plural(max(report.forgotten, 0), 'label')} in the model"
     if report.forgotten <= 0:
         print(f"{beyond}.")
+    elif not (ids or values):
+        print(
+            f"{beyond}, whose events are not kept. The tenant's own counts "
+            f"{'would be' if dry_run else 'were'} removed; what such an event taught the "
+            "shared ones stays."
+        )
     elif len(values) == 1:
         print(
             f"{beyond}, whose events are not kept. The counts of this value itself "

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_nb.cli.common.options import Assignments, Config
+from stream_nb.cli.common.options import Assignments, Config, Tenant
 
 if TYPE_CHECKING:
     from stream_nb.model.model import Model
@@ -32,6 +32,7 @@ def inspect(
     top: Annotated[
         int, typer.Option(min=1, metavar="N", help="Values to show for each table and class.")
     ] = 10,
+    tenant: Tenant = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     config: Config = None,
     assignments: Assignments = None,
@@ -42,9 +43,15 @@ def inspect(
     from stream_nb import modelfile
     from stream_nb.cli.common.model_view import show
     from stream_nb.model.inspect.description import describe
+    from stream_nb.model.tenants.view import own_model, standing_of
 
     model = modelfile.configured_model(config, assignments or (), file)
-    description = describe(model, top, fields or (), classes or ())
+    description = describe(
+        own_model(model, tenant) if tenant else model, top, fields or (), classes or ()
+    )
+    if tenant:
+        description["tenant"] = standing = standing_of(model, tenant)
+        description["learned"] = standing["labels"]
     if as_json:
         print(json.dumps(description, indent=2))
     else:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_nb.cli.common.options import Assignments, Config
+from stream_nb.cli.common.options import Assignments, Config, Tenant
 from stream_nb.cli.replay import SavedModel, tell
 from stream_nb.errors import InputError, printable
 
@@ -36,22 +36,23 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Keep a log's model here. Default: OUT.model.snb."),
     ] = None,
+    tenant: Tenant = None,
     config: Config = None,
     assignments: Assignments = None,
 ) -> None:
     """Serve a page on which people label events, the most useful first."""
     if files and labels:
         kept = save_model or labels.with_name(f"{labels.stem}.model.snb")
-        _review_log(files, labels, model_file, kept, config, assignments or [])
+        _review_log(files, labels, model_file, kept, tenant, config, assignments or [])
     elif files:
         raise InputError("name the file for the answers, as in --labels labels.jsonl")
     elif labels or model_file or save_model:
         raise InputError("--labels, --model and --save-model are for a log; name its FILE too")
     else:
-        _review_live(config, assignments or [])
+        _review_live(tenant, config, assignments or [])
 
 
-def _review_live(config: Path | None, assignments: list[str]) -> None:
+def _review_live(tenant: str | None, config: Path | None, assignments: list[str]) -> None:
     from stream_nb.cli.common.logs import start_logging
     from stream_nb.review.live import LiveSource
     from stream_nb.settings.loading import load_settings
@@ -62,7 +63,7 @@ def _review_live(config: Path | None, assignments: list[str]) -> None:
         settings.audit.is_set or settings.of_model(settings.predictions.model).decision.otherwise
     ):
         log.warning("these settings send no event to review; set decision.otherwise or audit.share")
-    _serve(LiveSource(settings), None)
+    _serve(LiveSource(settings, tenant=tenant), None)
 
 
 def _review_log(
@@ -70,6 +71,7 @@ def _review_log(
     labels: Path,
     model_file: Path | None,
     kept: Path,
+    tenant: str | None,
     config: Path | None,
     assignments: list[str],
 ) -> None:
@@ -86,7 +88,7 @@ def _review_log(
     modelfile.check_replaceable(kept)
     engine = first_engine(modelfile.configured_model(config, assignments, model_file))
     start_logging(engine.settings.log.model_copy(update={"format": "text"}))
-    source = LogSource(files, engine, labels, kept, Notes(tell))
+    source = LogSource(files, engine, labels, kept, Notes(tell), tenant)
     _serve(source, os.environ.get("USER") or os.environ.get("USERNAME") or "reviewer")
     options = [*(["-c", str(config)] if config else ()), *(f"--set={own}" for own in assignments)]
     replay = ["replay", *(files if source.needs_log else ()), str(labels)]

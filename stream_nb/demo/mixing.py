@@ -76,7 +76,7 @@ def _keys(record: Record, settings: Settings) -> EventSettings:
 def _split(body: Body, event: Event, event_id: str, keys: EventSettings) -> tuple[Record, Record]:
     """Returns the event without its label, and the label alone."""
     label = {keys.id: event_id, keys.label: take(body, keys.label)}
-    for path in (keys.time, keys.label_source):
+    for path in (keys.time, keys.label_source, keys.tenant):
         if path and (value := find(body, path)) is not None:
             label[path] = value
     if event.id is None:

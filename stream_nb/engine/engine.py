@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine import reports, served, sizing
+from stream_nb.engine import reports, served, sizing, tenants
 from stream_nb.engine.evaluation import Evaluation, Evaluator
 from stream_nb.engine.join import misses
 from stream_nb.engine.join.clock import Limits
@@ -38,6 +38,7 @@ from stream_nb.metrics.outcomes import Outcomes, Revisions
 from stream_nb.model.forgetting import Clock
 from stream_nb.model.model import KernelRunner, Model
 from stream_nb.model.steps import Served
+from stream_nb.records import Rejection
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.settings.named_models import DEFAULT
@@ -73,6 +74,12 @@ class Run:
     @property
     def revisions(self) -> Revisions:
         return self.evaluation.revisions
+
+    @property
+    def tenants(self) -> Array:
+        """By outcome: its tenant's number in the model's roster."""
+        numbers: Array = self.scored.steps["tenant"][self.evaluation.tasks]
+        return numbers
 
     @cached_property
     def judged(self) -> list[Event]:
@@ -169,7 +176,11 @@ class Engine:
         """The plan must be run and remembered before the next one is made."""
         events = EventColumns.of(events)
         self._check_times(events, self.partition(partition))
+        refused: list[Rejection] = []
+        if self.model.has_tenants:
+            events, refused = tenants.admitted(events, self.model)
         plan = self.joiner(partition).take(events, self._limits())
+        plan.rejections += refused
         if len(self.partitions) > 1 and not self.settings.routes_by_id:
             self._look_elsewhere(plan)
         return plan
@@ -250,11 +261,17 @@ class Engine:
         work, checks = Pass(self.models, key, plan, marks, answers), list[int]()
         if answers and plan.tasks["is_sparse"].any():
             checks = reports.checkpoints(self.partition(plan.partition).bookmarks, plan.tasks)
-        for start, end in pairwise([0, *sorted({*refits.points, *checks, len(plan.tasks)})]):
+        points, withholding = {*refits.points, *checks, len(plan.tasks)}, None
+        if answers and model.has_tenants:
+            withholding = tenants.Withholding(plan, model.tenants)
+            points.update(filter(None, withholding.points))
+        for start, end in pairwise([0, *sorted(points)]):
             if start in checks:
                 reports.decide(model, self.settings)
             if answers:
                 reports.mark(plan, start, end, model)
+            if withholding:
+                withholding.mark(start, end)
             work.run_to(end, explain, runner)
             if end in refits.points and key in (plan.refitted or self.models):
                 refits.carry_out(key, end, marks.are_fair(plan))
@@ -272,6 +289,7 @@ class Engine:
             table.rows["served"][fresh] = len(table.served.starts) + rows[fresh]
             table.served = chained(table.served, result.served())
         state.store.max_memory = int(self.settings.labels.max_bytes) // len(self.partitions)
+        state.store.has_tenants = self.model.has_tenants
         state.store.write(table)
         self._clean(state, plan)
         for key, run in result.runs.items():
@@ -291,6 +309,7 @@ class Engine:
         costs, classes = sizing.stored_bytes(events, self.partitions.values()), 0
         for model in self.models.values():
             own, explains = len(events.labels.union(model.classes.names)), model is self.model
+            own = min(own, model.classes.cap)
             caps, classes = model.settings.model, classes + own
             costs += sizing.step_bytes(caps, own, events.widths, events.sizes, explain and explains)
         ends = {part.stop for part in sizing.cuts(costs)}

@@ -39,6 +39,7 @@ class PredictionColumns(NamedTuple):
     risky_actions: list[str]
     risks: Array  # by risky action; written only where there is a label
     explanations: dict[int, dict[str, Any] | None]  # by row; other rows have no such key
+    tenants: list[str | None] | None = None
 
 
 class _FileSource(msgspec.Struct, gc=False):
@@ -103,9 +104,11 @@ def encode(columns: PredictionColumns) -> bytes:
         for record in columns.records
     ]
     signature = _encode_lines([{"model": columns.model, "model_digest": columns.digest}])[1:-2]
+    tenants = columns.tenants
     line: list[int | Array] = [
         pieces.literal(b'{"id":'),
         pieces.values(columns.ids) + rows,
+        *([pieces.literal(b',"tenant":'), pieces.values(tenants) + rows] if tenants else ()),
         pieces.literal(b',"label":'),
         pieces.values([None, *columns.classes]) + 1 + columns.labels,
         pieces.literal(b',"decision":'),

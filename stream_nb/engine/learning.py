@@ -14,6 +14,7 @@ from stream_nb.engine.store.records import NONE
 from stream_nb.model.layout import LEARN, NOTHING
 from stream_nb.model.model import KernelRunner, Scores
 from stream_nb.model.steps import REPORTED_WEIGHT, Served
+from stream_nb.tenancy import prefix_of
 
 
 class Marks:
@@ -110,15 +111,17 @@ class Pass:
         steps["scored"] = steps["serves"] | steps["calibrates"]
 
         self._features = plan.features
-        if len(idle := np.flatnonzero(~steps["scored"] & (steps["change"] == NOTHING))):
+        (idle,) = np.nonzero(~steps["scored"] & (steps["change"] == NOTHING))
+        if len(idle):
             self._features = plan.features.copy()
             for number in idle.tolist():
-                self._features[number] = NO_FEATURES
+                self._features[number] = prefix_of(self._features[number]) + NO_FEATURES
 
     def run_to(self, end: int, explain: bool, runner: KernelRunner) -> None:
         start, self._reached = self._reached, end
         steps, tasks, scored = self._steps[start:end], self._plan.tasks[start:end], self.scored
         steps["weight"] = np.where(tasks["reported"], REPORTED_WEIGHT, 1)
+        steps["is_withheld"] = tasks["withheld"]
         work = steps, self._features[start:end], tasks["width"], scored.served, explain, runner
         for first, scores in self._models.run(self._key, self._plan.partition, *work):
             done = scores.work.steps

@@ -165,6 +165,7 @@ class Models(dict[str, Model]):
         steps = np.zeros(len(updates), STEP)
         steps["change"], steps["label"] = updates["change"], places[updates["label"]]
         steps["weight"], steps["served"] = np.where(updates["reported"], REPORTED_WEIGHT, 1), -1
+        steps["is_withheld"] = updates["withheld"]
         steps["is_old"], in_labels = updates["is_old"], model.clock.in_labels
         steps["stamp"] = updates["tick"] + start.tick_shift if in_labels else updates["time"]
         steps["change"][(steps["label"] < 0) & (updates["label"] >= 0)] = NOTHING  # a dropped class

@@ -19,6 +19,7 @@ from stream_nb.metrics.expectations import Expectations
 from stream_nb.model.decision import Decider
 from stream_nb.model.inspect.explanation import explain
 from stream_nb.model.model import Model
+from stream_nb.tenancy import tenant_of, unscoped
 
 REASONS = [
     "the event has no field that the model has learned; has one been renamed?",
@@ -26,8 +27,9 @@ REASONS = [
     "only one class has been learned, so nothing was weighed against it",
     "every class has probability 0; use smoothing",
     "no label has been learned yet",
+    "the tenant has no class yet; give it labels, or declare [classes]",
 ]
-NO_KNOWN_FIELD, TOO_FEW, ONE_CLASS, ALL_IMPOSSIBLE, NO_LABELS = REASONS
+NO_KNOWN_FIELD, TOO_FEW, ONE_CLASS, ALL_IMPOSSIBLE, NO_LABELS, NO_OWN_CLASS = REASONS
 
 
 class Predictions:
@@ -135,8 +137,16 @@ class Predictions:
             reasons[applies] = reason
         asks = batch.by_sort((sort.explain or settings.explain for sort in batch.sorts), bool)
         explained = np.flatnonzero(asks[self.inputs[chosen]]).tolist()
-        columns = json_lines.PredictionColumns(
+        ids, tenants = (
             [key if type(key) is str else None for key in picked(batch.ids, places)],
+            None,
+        )
+        if self._model.has_tenants:
+            ids = [key and unscoped(key)[1] for key in ids]
+            tenants = list(map(tenant_of, picked(batch.features, places)))
+            reasons[(labels < 0) & (known == 0)] = REASONS.index(NO_OWN_CLASS)
+        columns = json_lines.PredictionColumns(
+            ids,
             self.classes,
             self.probabilities[chosen],
             is_live & (labels >= 0)[:, None],
@@ -153,6 +163,7 @@ class Predictions:
             self.decider.risky_actions,
             self._risks[chosen],
             {place: self.explanation(chosen[place]) for place in explained},
+            tenants,
         )
         return partial(json_lines.encode, columns)
 

@@ -73,10 +73,12 @@ def kept_in(table: Table, shift: float = 0) -> Iterator[Kept]:
     rows = table.rows.take(learned)
     rows["time"] += shift
     are_fair = served.flags(table.served_of(rows), "calibrates") & ~rows["suspect"]
-    columns = rows[["features", "learned", "time", "reported", "tick", "origin", "serial"]]
+    columns = rows[
+        ["features", "learned", "time", "reported", "withheld", "tick", "origin", "serial"]
+    ]
     for row, is_fair in zip(columns.tolist(), are_fair.tolist(), strict=True):
-        number, label, time, is_reported, tick, origin, serial = row
-        example = Example(table.features[number], table.names[label], time, is_fair, is_reported)
+        number, label, time, *marks, tick, origin, serial = row
+        example = Example(table.features[number], table.names[label], time, is_fair, *marks)
         yield tick, (origin, serial), example
 
 
@@ -100,13 +102,15 @@ def _latest_kept(
                 found |= {kept[1]: kept for kept in kept_in(store.table_of(segment), shift)}
             if len(found) >= enough:
                 break
-    columns = tasks[["change", "label", "time", "reported", "tick", "origin", "serial"]].tolist()
-    for number, (change, label, time, is_reported, tick, origin, serial) in enumerate(columns):
+    columns = tasks[
+        ["change", "label", "time", "reported", "withheld", "tick", "origin", "serial"]
+    ].tolist()
+    for number, (change, label, time, *marks, tick, origin, serial) in enumerate(columns):
         if change == UNLEARN:
             found.pop((origin, serial), None)
         elif change in (LEARN, RELEARN):
             own = plan.features[number], plan.classes[label], time, bool(are_fair[number])
-            found[origin, serial] = tick, (origin, serial), Example(*own, is_reported)
+            found[origin, serial] = tick, (origin, serial), Example(*own, *marks)
     return sorted(found.values(), key=itemgetter(0, 1))
 
 

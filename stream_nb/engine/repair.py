@@ -16,6 +16,7 @@ from stream_nb.engine.store.retention import KEPT, has_expired
 from stream_nb.engine.store.store import EventStore
 from stream_nb.model.input.features import spelled, unpack
 from stream_nb.storage.encoding import Moment, Natural
+from stream_nb.tenancy import prefix, scoped
 
 
 class Undo(msgspec.Struct, tag=True):
@@ -24,13 +25,18 @@ class Undo(msgspec.Struct, tag=True):
     source: str
     since: Moment | None = None
     until: Moment | None = None
+    tenant: str | None = None
 
 
 class Erase(msgspec.Struct, tag=True):
-    """The events with one of these ids, or with all of these values. A stored format."""
+    """The events with one of these ids, or with all of these values. A stored format.
+
+    With a tenant, only its own events go. With nothing else, they all do.
+    """
 
     ids: list[str] = []
     where: dict[str, str] = {}
+    tenant: str | None = None
 
 
 class Report(msgspec.Struct):
@@ -84,6 +90,7 @@ def _undo(engine: Engine, partition: int, order: Undo, report: Report) -> Iterat
     for table in state.store.tables():
         history = table.history
         reached = _from_source(table, order.source) & ~history["undone"]
+        reached[~_of_tenant(table, order.tenant)] = False
         reached[_expired(engine, partition, table.rows)] = False
         reached[reached] = _within(history["time"][reached], order)
         (rows,) = np.nonzero(reached.any(axis=1))
@@ -102,7 +109,8 @@ def _undo(engine: Engine, partition: int, order: Undo, report: Report) -> Iterat
 
 
 def _erase(engine: Engine, partition: int, order: Erase, report: Report) -> Iterator[Plan | None]:
-    state, ids = engine.partitions[partition], set(encoded_ids(order.ids).apart())
+    state, is_whole = engine.partitions[partition], not (order.ids or order.where)
+    ids = set(encoded_ids([scoped(order.tenant, key) for key in order.ids]).apart())
     # An id's other events go too, so the ids are gathered first.
     for table in state.store.tables() if order.where else ():
         ids.update(table.ids.take(_with_values(table, order.where, report)).apart())
@@ -113,6 +121,9 @@ def _erase(engine: Engine, partition: int, order: Erase, report: Report) -> Iter
         if order.where:
             (lone,) = np.nonzero(table.ids.sizes == 0)
             chosen[_with_values(table, order.where, report, lone)] = True
+        chosen = (chosen | (is_whole and order.tenant is not None)) & _of_tenant(
+            table, order.tenant
+        )
         (rows,) = np.nonzero(chosen)
         if not len(rows):
             yield None
@@ -125,7 +136,9 @@ def _erase(engine: Engine, partition: int, order: Erase, report: Report) -> Iter
         state.bookmarks.count_labels({source: -count for source, count in counts.items()})
         yield engine.joiner(partition).order(table, rows, layout.ERASE)
     report.forgotten = engine.models.numbering.standing.get(partition, 0) - _learned(state.store)
-    if len(order.where) == 1 and max(report.forgotten, labels_before(engine)) > 0:
+    if is_whole and order.tenant is not None:
+        yield replace(Plan.empty(partition), purged=("", order.tenant))
+    elif len(order.where) == 1 and max(report.forgotten, labels_before(engine)) > 0:
         yield replace(Plan.empty(partition), purged=next(iter(order.where.items())))
 
 
@@ -145,6 +158,17 @@ def _expired(engine: Engine, partition: int, rows: Array) -> Array:
     labels_since = engine.models.numbering.tick - rows["tick"]
     expired: Array = has_expired(rows["level"] == KEPT, age, labels_since, engine.retention)
     return expired
+
+
+def _of_tenant(table: Table, tenant: str | None) -> Array:
+    """Says which rows are this tenant's, which for None is all."""
+    if tenant is None:
+        return np.ones(len(table), bool)
+    in_id, in_features = scoped(tenant, "").encode(), prefix(tenant)
+    pairs = zip(table.ids.apart(), table.features, strict=True)
+    return np.array(
+        [key.startswith(in_id) or own.startswith(in_features) for key, own in pairs], bool
+    )
 
 
 def _from_source(table: Table, source: str) -> Array:

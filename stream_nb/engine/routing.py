@@ -4,6 +4,7 @@ import numpy as np
 
 from stream_nb.compiled import Array, kernel, part
 from stream_nb.engine.spans import Spans
+from stream_nb.tenancy import SCOPE
 
 _MASK, _SEED, _MULTIPLIER = 0xFFFFFFFF, 0x9747B28C, 0x5BD1E995
 
@@ -11,7 +12,8 @@ _MASK, _SEED, _MULTIPLIER = 0xFFFFFFFF, 0x9747B28C, 0x5BD1E995
 def owners_of(ids: Spans, count: int) -> Array:
     """Returns the partition that owns each id, among so many. Part of the stored format."""
     hashes = np.empty(len(ids.starts), np.int64)
-    _murmur2(*ids.for_kernel(), hashes)
+    # A tenant's records are keyed by its own id, and should need no forwarding either.
+    _murmur2(*ids.parted(ord(SCOPE))[1].for_kernel(), hashes)
     owners: Array = (hashes & 0x7FFFFFFF) % count
     return owners
 

@@ -24,7 +24,9 @@ _RECENT, _ALIKE = 5, 0.6  # a near-copy shares that much of its words with one o
 _COMPARED_CHARACTERS = 2000
 _CONFIDENCE_KEPT = 0.7
 
-_SLOT = np.dtype([("is_open", "?"), ("is_audited", "?"), ("arrival", "i8"), ("margin", "f8")])
+_SLOT = np.dtype(
+    [("is_open", "?"), ("is_audited", "?"), ("tenant", "i4"), ("arrival", "i8"), ("margin", "f8")]
+)
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\d_]+")  # some scripts have no spaces
 
 
@@ -38,7 +40,9 @@ class Selector:
         self._keys: list[Id] = []
         self._slots, self._vacant, self._arrivals = np.zeros(0, _SLOT), list[int](), 0
         self._recent = deque[frozenset[str]](maxlen=_RECENT)
-        self._audits_due, self._choices = 0.0, 0
+        self._choices, self._tenants = 0, dict[str | None, int]()
+        # By tenant: the turn that it last had, and how much it is owed an audit.
+        self._turns, self._last_turns, self._audits_due = 0, np.zeros(0, int), np.zeros(0)
         # The mean probability of the likeliest class, over the latest random samples.
         self.confidence: float | None = None
 
@@ -56,7 +60,9 @@ class Selector:
     def unready(self) -> int:
         return len(self) - int(np.count_nonzero(self._slots["is_open"]))
 
-    def add(self, key: Id, *, is_audited: bool = False, is_ready: bool = True) -> None:
+    def add(
+        self, key: Id, *, is_audited: bool = False, is_ready: bool = True, tenant: str | None = None
+    ) -> None:
         """An event that is not ready takes its place now, and is chosen once it is added again."""
         if key in self._places:
             self._slots["is_open"][self._places[key]] = is_ready
@@ -68,7 +74,13 @@ class Selector:
                 self._slots = resized(self._slots, 2 * len(self._keys))
         place = self._places[key] = self._vacant.pop()
         self._keys[place], self._arrivals = key, self._arrivals + 1
-        self._slots[place] = is_ready, is_audited, self._arrivals, np.inf
+        self._slots[place] = (
+            is_ready,
+            is_audited,
+            self._tenants.setdefault(tenant, len(self._tenants)),
+            self._arrivals,
+            np.inf,
+        )
 
     def remove(self, key: Id) -> None:
         if (place := self._places.pop(key, None)) is not None:
@@ -79,18 +91,30 @@ class Selector:
         """Returns None if no event is left. The chosen one stays until it is removed."""
         slots, is_open = self._slots, self._slots["is_open"].copy()
         is_open[[self._places[key] for key in excluded if key in self._places]] = False
+        if not is_open.any():
+            return None
+        is_open &= slots["tenant"] == (tenant := self._next_tenant(slots["tenant"][is_open]))
         audited = np.flatnonzero(is_open & slots["is_audited"])
         others = np.flatnonzero(is_open & ~slots["is_audited"])
-        if not len(audited) + len(others):
-            return None
         share = len(audited) / (len(audited) + len(others))
-        self._audits_due += max(share, _LEAST_AUDITED) if len(audited) else 0
-        if len(audited) and self._audits_due >= 1:
+        self._audits_due[tenant] += max(share, _LEAST_AUDITED) if len(audited) else 0
+        if len(audited) and self._audits_due[tenant] >= 1:
             # The oldest goes first, so that the model has no say in which are labelled.
-            self._audits_due -= 1
+            self._audits_due[tenant] -= 1
             oldest = _least(audited, slots["arrival"][audited])
             return self._first_unlike_recent(oldest.tolist(), self._features(oldest))
         return self._first_unlike_recent(*self._closest_calls(model, others))
+
+    def _next_tenant(self, waiting: Array) -> int:
+        """Tenants take turns, so a busy one keeps no other waiting."""
+        self._last_turns = resized(self._last_turns, len(self._tenants))
+        self._audits_due, self._turns = (
+            resized(self._audits_due, len(self._tenants)),
+            self._turns + 1,
+        )
+        tenant = int(waiting[self._last_turns[waiting].argmin()])
+        self._last_turns[tenant] = self._turns
+        return tenant
 
     def _closest_calls(self, model: Model, places: Array) -> tuple[list[int], list[bytes]]:
         margins = self._slots["margin"]

@@ -12,6 +12,7 @@ from stream_nb.events.columns import EventColumns
 from stream_nb.model.families.multivariate.family import Multivariate
 from stream_nb.model.families.pairs import Pairs
 from stream_nb.model.families.registry import family_of
+from stream_nb.model.tenants.own_counts import OwnCounts
 from stream_nb.settings import Settings
 from stream_nb.settings.model import FeatureSettings, ModelSettings
 
@@ -31,7 +32,6 @@ def step_bytes(
     caps: ModelSettings, classes: int, widths: Array, sizes: Array, explain: bool
 ) -> Array:
     """Returns what one model needs for events with so many features, in so many bytes."""
-    classes = min(classes, caps.max_classes)
     values = np.minimum(2 * widths, caps.max_fields)  # a number is counted by two fields
     by_byte = _TEXT_BYTES + explain * _TOKENS_IN_A_BYTE * 8 * classes
     by_value = _VALUE_BYTES + _SCORE_BYTES * classes
@@ -92,4 +92,5 @@ def _table_bytes(settings: Settings, classes: int) -> int:
     ]
     families = {family_of(field.type, field) for field in fields}
     families |= {Pairs, Multivariate} if settings.model.interacts else set()
+    families |= {OwnCounts} if settings.tenant_path else set()
     return sum(family.most_bytes(settings.model, classes) for family in families)

@@ -47,6 +47,14 @@ class Spans(NamedTuple):
     def take(self, which: Array | slice) -> "Spans":
         return Spans(self.data, self.starts[which], self.ends[which])
 
+    def parted(self, byte: int) -> tuple["Spans", "Spans"]:
+        """Returns what lies before the first such byte, and after it. Without one, all is after."""
+        places = np.append(np.flatnonzero(self.data == byte), len(self.data))
+        firsts = places[places.searchsorted(self.starts)]
+        has_one = firsts < self.ends
+        before = self._replace(ends=np.where(has_one, firsts, self.starts))
+        return before, self._replace(starts=np.where(has_one, firsts + 1, self.starts))
+
     def grouped(self, counts: Array) -> "Spans":
         """Joins so many neighbours into each span. They must lie one after another."""
         bounds = np.append(0, self.ends)[np.append(0, counts.cumsum(dtype=np.int64))]

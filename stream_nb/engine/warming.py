@@ -11,6 +11,7 @@ from stream_nb.model.model import Model
 from stream_nb.model.store import saved
 from stream_nb.records import Record
 from stream_nb.settings import Settings
+from stream_nb.settings.events import EventSettings
 from stream_nb.settings.model import FeatureSettings
 
 
@@ -43,4 +44,13 @@ def warm_up(settings: Settings) -> None:
     engine, builder = Engine(model), EventBuilder(model.settings)
     for value in (b'{"id": "a", "features": {"any text": "a"}}', b'{"id": "a", "label": "a"}'):
         engine.process(builder.build([Record(value, "warm-up", 0)])[0]).predictions.lines()
+    if settings.tenant_path:
+        _warm_up_tenants()
     owners_of(encoded_ids(["a"]), 1)
+
+
+def _warm_up_tenants() -> None:
+    model = Model(Settings(events=EventSettings(tenant="tenant")))
+    record = Record(b'{"tenant": "a", "text": "a", "label": "a"}', "warm-up", 0)
+    Engine(model).process(EventBuilder(model.settings).build([record])[0])
+    model.classes_of("a")

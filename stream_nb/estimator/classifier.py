@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -28,6 +29,7 @@ from stream_nb.model.model import Model, Scores
 from stream_nb.model.store import saved
 from stream_nb.settings.model import overlaid
 from stream_nb.storage.migrations import pickles
+from stream_nb.tenancy import tenant_of
 
 Example = Mapping[Any, Any] | str
 Time = float | datetime | None
@@ -47,6 +49,9 @@ class NaiveBayes(base.MiniBatchClassifier):
     classes
         The only classes, each with a description or a list of examples, or just their names. The
         model then answers before its first label.
+    tenant
+        The key under which each example names its tenant. Each tenant then has classes and counts
+        of its own, and shares with the others what they agree on.
     interactions
         Whether to learn which of a table's columns matter together. It needs `calibrate`.
     smoothing
@@ -72,8 +77,8 @@ class NaiveBayes(base.MiniBatchClassifier):
     min_labels
         How many labels two classes need before `decide_one` answers.
     caps
-        `max_vocabulary`, `max_category_values`, `max_pairs`, `max_fields`, `max_classes` and
-        `max_tokens`.
+        `max_vocabulary`, `max_category_values`, `max_pairs`, `max_fields`, `max_classes`,
+        `max_tokens`, `max_tenants` and `max_tenant_values`.
 
     Examples
     --------
@@ -92,6 +97,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         features: Mapping[Any, str | Mapping[str, Any]] | None = None,
         *,
         classes: Mapping[Any, str | Sequence[str]] | Sequence[Any] | None = None,
+        tenant: str | None = None,
         interactions: bool = True,
         smoothing: str | None = None,
         alpha: float = 1.0,
@@ -108,6 +114,7 @@ class NaiveBayes(base.MiniBatchClassifier):
     ) -> None:
         self.features = features
         self.classes = classes
+        self.tenant = tenant
         self.interactions = interactions
         self.smoothing = smoothing
         self.alpha = alpha
@@ -194,27 +201,36 @@ class NaiveBayes(base.MiniBatchClassifier):
         if t is None and model.clock.half_life:
             when = "number among the labels, counted from 1" if model.clock.in_labels else "time"
             raise InputError(f"with a half-life, unlearning needs t: the example's {when}")
-        (features,) = self._embedded([features])
+        is_withheld = model.has_tenants and self._queue.was_withheld(model, features, name)
+        given, (features,) = features, self._embedded([features])
         stamp, column = epoch(t) or 0.0, model.classes.columns.get(name)
         fault = (
-            "no such class" if column is None else objection(model, features, column, stamp, weight)
+            "no such class"
+            if column is None
+            else objection(model, features, column, stamp, weight, is_withheld)
         )
         if fault or column is None:
             raise InputError(f"this example was not learned as {quoted(name)}: {fault}")
         steps = model.steps()
         steps.unlearn(features, column, stamp)
+        steps.withheld += [0] * is_withheld
         model.apply(steps, weights=[weight])
+        self._queue.note_unlearned(given, name)
 
     def predict_proba_one(self, x: Example, t: Time = None) -> dict[Any, float]:  # type: ignore[override]
         """Returns each label's probability.
 
         It is empty before any label is learned, and when every class has probability 0.
         """
-        verdicts = self._score(x, t).verdicts
+        scores = self._score(x, t)
+        verdicts = scores.verdicts
         if verdicts.likeliest[-1] < 0:
             return {}
         probabilities = verdicts.probabilities[-1].tolist()
-        return {label: probabilities[column] for label, column in self._live()}
+        live = self._live()
+        if self.tenant:
+            live = [own for own in live if scores.log_priors[-1, own[1]] > -np.inf]
+        return {label: probabilities[column] for label, column in live}
 
     def predict_one(self, x: Example, t: Time = None) -> Any:  # type: ignore[override]
         """Returns the most probable label, or None. Ties go to the first name in sort order."""
@@ -227,6 +243,8 @@ class NaiveBayes(base.MiniBatchClassifier):
         For a list or an array, it is a list of what `predict_proba_one` gives.
         """
         table = Table(X, self._knows)
+        if self.tenant and isinstance(X, list):  # no row may name another tenant's classes
+            return [self.predict_proba_one(x) for x in table.examples]
         return table.probabilities(*self._probabilities(table))
 
     def predict_many(self, X: Any) -> Any:
@@ -314,11 +332,12 @@ class NaiveBayes(base.MiniBatchClassifier):
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_model": saved.dumps(self._current())}
         del state["_queue"]  # empty by now, and made anew on loading
-        return state
+        return state | {"_withheld": self._queue.withheld}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(pickles.upgraded(state))
         self._adopt(saved.restore(saved.parse(state["_model"])))
+        self._queue.withheld.update(vars(self).pop("_withheld", {}))
 
     @property
     def _multiclass(self) -> bool:
@@ -341,7 +360,9 @@ class NaiveBayes(base.MiniBatchClassifier):
         model = saved.restore(stored, blank.settings)
         model.embedder.load()
         model.typed_labels = blank.typed_labels | model.typed_labels
+        withheld = self._queue.withheld
         self._adopt(model)
+        self._queue.withheld = withheld
 
     def _knows(self, name: str) -> bool:
         return any(field.declared_as == name for field in self._current().fields.names)
@@ -350,7 +371,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         """It works on a copy of the vectors' lengths, as only what is learned may set one."""
         converter = self._model.converter
         lengths = converter.lengths.copy() if lengths is None else lengths
-        return natives.packed(x, converter, self._text_column, lengths)
+        return natives.packed(x, converter, self._text_column, lengths, self.tenant)
 
     def _embedded(self, examples: list[bytes]) -> list[bytes]:
         embedder = self._model.embedder
@@ -389,6 +410,12 @@ class NaiveBayes(base.MiniBatchClassifier):
         classes = self._model.classes
         taught = {classes.merged(self._name(label)) for _, label, _, weight in updates if weight}
         classes.check(*filter(None, taught))
+        claimed = defaultdict[str | None, set[str]](set)
+        for features, label, _, weight in updates if self.tenant else ():
+            self._model.admit_tenant(tenant := tenant_of(features))
+            is_crowded = len(classes) + len(taught) > self._model.settings.model.max_classes
+            if is_crowded and weight and (today := classes.merged(self._name(label))):
+                self._current().check_own_classes(tenant, claimed[tenant], today)
         self._model.embedder.load()  # once the updates are queued, a fault would lose them
         self._model.converter.lengths = lengths
         for features, label, time, weight in updates:

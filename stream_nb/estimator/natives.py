@@ -1,6 +1,7 @@
 """Turns what Python code passes, NumPy's and pandas' values too, into what JSON would have held."""
 
 import math
+import unicodedata
 from collections.abc import Hashable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -9,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from stream_nb.errors import InputError
+from stream_nb.errors import InputError, quoted
 from stream_nb.model.input.conversion import Converter
 from stream_nb.model.input.features import MAX_DEPTH, flattened, pack, spelled
+from stream_nb.tenancy import MAX_TENANT_BYTES, prefix
 
 TEXT_FIELD = "text"
 MAX_BYTES = 64 * 2**20
@@ -23,7 +25,11 @@ _PANDAS_MISSING = ("NAType", "NaTType")  # by name, because pandas need not be i
 
 
 def packed(
-    example: object, converter: Converter, text_column: str | None, lengths: dict[str, int]
+    example: object,
+    converter: Converter,
+    text_column: str | None,
+    lengths: dict[str, int],
+    tenant: str | None = None,
 ) -> bytes:
     """Packs an example. If it has no text, the feature called `text_column` becomes the text.
 
@@ -37,10 +43,19 @@ def packed(
     flat = flattened(_plain(example, MAX_DEPTH))
     if text_column in flat and TEXT_FIELD not in flat:
         flat[TEXT_FIELD] = flat.pop(text_column)
-    features = pack(converter.admit(flat, lengths))
+    features = _prefix(tenant, flat.pop(tenant, None)) if tenant else b""
+    features += pack(converter.admit(flat, lengths))
     if len(features) > MAX_BYTES:
         raise InputError(f"the example has {len(features):,} bytes; the limit is {MAX_BYTES:,}")
     return features
+
+
+def _prefix(key: str, given: object) -> bytes:
+    name = "" if given is None or given != given else unicodedata.normalize("NFC", spelled(given))
+    if not (name.strip() and name.isprintable() and len(name.encode()) <= MAX_TENANT_BYTES):
+        fact = f"every example needs its tenant in {quoted(key)}"
+        raise InputError(f"{fact}, as a printable name of up to {MAX_TENANT_BYTES} bytes")
+    return prefix(name)
 
 
 def _plain(value: Any, depth: int) -> Any:

@@ -29,7 +29,9 @@ def as_settings(parameters: Mapping[str, Any]) -> Settings:
     if isinstance(classes, Iterable) and not isinstance(classes, Mapping | str):
         classes = dict.fromkeys(classes, "")
     decision = {name: model.pop(name, None) for name in DecisionSettings.model_fields}
+    tenant = model.pop("tenant", None)
     sections = {
+        "events": {} if tenant is None else {"tenant": tenant},
         "model": model | {"merge_classes": merges or {}},
         "features": {} if features is None else features,
         "classes": {} if classes is None else classes,
@@ -43,6 +45,7 @@ def as_parameters(settings: Settings) -> dict[str, Any]:
     return {
         "features": given.get("features"),
         "classes": given.get("classes"),
+        "tenant": settings.tenant_path,
         **given.get("model", {}),
         **given.get("decision", {}),
     }

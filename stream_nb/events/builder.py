@@ -20,7 +20,7 @@ from stream_nb.events.formats.connect import UNCHANGED
 from stream_nb.events.formats.deserializer import Deserializer
 from stream_nb.events.inputs import input_name
 from stream_nb.events.paths import Body, by_path
-from stream_nb.events.schema import FoundParts, Parts, Schema, parse_usual
+from stream_nb.events.schema import FoundParts, Parts, Schema
 from stream_nb.model.input.features import Flat, pack, spelled
 from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
@@ -141,6 +141,8 @@ class _Columns:
         times, dated = self._times()
         retracts = [each.retract for each in parts]
         features, widths = self._features(ids, labels, retracts)
+        if self._schema.has_tenants:
+            ids, features = self._scoped(ids, features)
         lack_ids = [False] * len(ids) if all(ids) else [key is None for key in ids]
         distinct, sort_numbers = _distinct_rows(
             *(labels, self._sources, dated, [each.explain for each in parts], self._flat, widths),
@@ -171,7 +173,7 @@ class _Columns:
             and max(map(len, values)) <= schema.max_bytes
         ):
             with suppress(ValueError, RecursionError):
-                return list(map(parse_usual, values))
+                return list(map(schema.parse_usual, values))
         parts: list[Parts] = [_UNREADABLE] * len(records)
         self._mend(parts, range(len(records)), self._parts_of)
         return parts
@@ -180,7 +182,7 @@ class _Columns:
         record, schema = self._records[place], self._schema
         if schema.usual and record.body is None and len(record.value) <= schema.max_bytes:
             try:
-                return parse_usual(record.value)
+                return schema.parse_usual(record.value)
             except (ValueError, RecursionError):
                 pass
         if (parts := schema.parts(record)) is None:
@@ -195,7 +197,9 @@ class _Columns:
         ids, schema, parts = [each.id for each in self._parts], self._schema, self._parts
         if (types := {*map(type, ids)}) != {str} and (int in types or schema.keys.id_from_key):
             odd = [
-                n for n, key in enumerate(ids) if type(key) is not str and type(parts[n]) is Parts
+                n
+                for n, key in enumerate(ids)
+                if type(key) is not str and type(parts[n]) is not FoundParts
             ]
             self._mend(ids, odd, lambda place: schema.id(ids[place], self._records[place]))
         return ids
@@ -257,6 +261,18 @@ class _Columns:
             if labels[place] is not None and not is_event:
                 packed[place], widths[place] = b"", _NO_FEATURES
         return packed, widths
+
+    def _scoped(self, ids: list[Any], features: list[bytes]) -> tuple[list[Any], list[bytes]]:
+        """Returns the ids and the features with their tenants in them."""
+        schema, given = self._schema, [getattr(each, "tenant", None) for each in self._parts]
+        known, stranger = schema.known_tenants.get, ("", b"")
+        starts = [known(own, stranger) if type(own) in (str, int) else stranger for own in given]
+        new = [n for n, own in enumerate(starts) if own is stranger and not self._tombstones[n]]
+        self._mend(starts, new, lambda place: schema.tenant(given[place]))
+        scoped = [key and f"{own[0]}{key}" for key, own in zip(ids, starts, strict=True)]
+        return scoped, [
+            packed and own[1] + packed for packed, own in zip(features, starts, strict=True)
+        ]
 
     def _mend(self, column: list[Any], places: Iterable[int], value: Callable[[int], Any]) -> None:
         faults = self._faults

@@ -19,12 +19,13 @@ from stream_nb.model.input.conversion import Converter
 from stream_nb.model.input.features import Scalar, flattened, spelled
 from stream_nb.records import LAST_TIME, Record
 from stream_nb.settings import Settings
+from stream_nb.tenancy import MAX_TENANT_BYTES, prefix, scoped
 
 MAX_ID = 1024
 MAX_LABEL = 256
 LABEL_SOURCE = "label_source"  # says who gave a label, unless the settings name another field
 
-_MAX_KNOWN_LABELS = 1000
+_MAX_KNOWN_LABELS, _MAX_KNOWN_TENANTS = 1000, 100_000
 _ABSENT = object()
 _AVRO_TYPES = {"string", "boolean", "int", "long", "float", "double"}
 
@@ -49,10 +50,11 @@ class FoundParts(Parts):
 
     features: Any = None
     source: Any = None
+    tenant: Any = None
     flat: bool = False  # it has no `features` object, so its other fields stand in
 
 
-parse_usual = msgspec.json.Decoder(Parts).decode
+_parse_usual = msgspec.json.Decoder(Parts).decode
 
 
 class Schema:
@@ -69,8 +71,12 @@ class Schema:
         self.max_bytes = int(keys.max_bytes)
         self._open = OPENERS.get(keys.envelope)
         self._paths = keys.id, keys.label, keys.time, keys.label_source or None
-        self.paths = tuple(filter(None, self._paths))
+        self.paths = tuple(filter(None, (*self._paths, keys.tenant)))
+        self.has_tenants = settings.tenant_path is not None
+        self.known_tenants: dict[object, tuple[str, bytes]] = {}  # what ids and features begin with
+        self.parse_usual = _parser(keys.tenant)
         self._may_be_usual = self._paths == ("id", "label", "time", None) and not self._open
+        self._may_be_usual &= "." not in (keys.tenant or "")
         # Records are much alike, so each tells whether `parse_usual` is worth a try on the next.
         self.usual = self._may_be_usual
         nested = any("." in path for path in self.paths)
@@ -88,6 +94,8 @@ class Schema:
             parts.source = take(body, source_path, None)
         elif LABEL_SOURCE in body and (parts.label is not None or body.get("retract")):
             parts.source = body.pop(LABEL_SOURCE)
+        if self.keys.tenant:
+            parts.tenant = self._tenant_in(body)
         features = body.pop("features", None)
         if "retract" in body or "explain" in body:
             parts.explain, parts.retract = _switch(body, "explain"), _switch(body, "retract")
@@ -195,6 +203,29 @@ class Schema:
             self.known_labels[given] = label
         return label or None
 
+    def _tenant_in(self, body: Body) -> object:
+        """It may lie among the features, and is then no feature all the same."""
+        path = self.keys.tenant or ""
+        inner = take(body, f"features.{path}")
+        return inner if (outer := take(body, path)) is None else outer
+
+    def tenant(self, given: object) -> tuple[str, bytes]:
+        """Returns what the tenant's ids begin with, and what its features do."""
+        path = self.keys.tenant
+        name = None if given is None else _text(given, "bad_event", path or "", MAX_TENANT_BYTES)
+        if not name or not name.strip():
+            fact = f"it has no tenant in {quoted(path)}" if path else "other inputs have tenants"
+            raise BadEvent(
+                "bad_event", f"{fact}; every event and label needs one, in {self.section}.tenant"
+            )
+        name = unicodedata.normalize("NFC", name)
+        if not name.isprintable() or len(name.encode()) > MAX_TENANT_BYTES:
+            fault = f"over {MAX_TENANT_BYTES} bytes long" if name.isprintable() else "not printable"
+            raise BadEvent("bad_event", f"the tenant's name in {quoted(path or '')} is {fault}")
+        if type(given) in (str, int) and len(self.known_tenants) < _MAX_KNOWN_TENANTS:
+            self.known_tenants[given] = scoped(name, ""), prefix(name)
+        return scoped(name, ""), prefix(name)
+
     def source(self, given: object) -> str | None:
         return _text(given, "bad_label", self.keys.label_source or LABEL_SOURCE, MAX_LABEL)
 
@@ -213,6 +244,21 @@ class Schema:
             raise BadEvent("bad_time", f"{fact}; see {self.section}.time")
         latest = LAST_TIME if timestamp is None else timestamp + DAY  # clocks differ
         return time if -LAST_TIME <= time <= latest else None
+
+
+def _parser(tenant: str | None) -> Callable[[bytes], Parts]:
+    """Returns a parser of the usual event, which may have a tenant under this key."""
+    if tenant is None or tenant in Parts.__struct_fields__:
+        return _parse_usual
+
+    class TenantParts(Parts, rename={"tenant": tenant}):
+        tenant: str | int | None = None
+
+        def __post_init__(self) -> None:
+            if self.features and tenant in self.features:
+                raise ValueError("the tenant is among the features")
+
+    return msgspec.json.Decoder(TenantParts).decode
 
 
 def _object(value: Any) -> Body | None:

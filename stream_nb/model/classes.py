@@ -29,8 +29,8 @@ class Classes:
     So a column holds only from the `add` that gave it until the batch's end.
     """
 
-    def __init__(self, settings: ModelSettings, declared: Sequence[str] = ()) -> None:
-        self._settings = settings
+    def __init__(self, settings: ModelSettings, declared: Sequence[str] = (), cap: int = 0) -> None:
+        self._settings, self.cap = settings, cap or settings.max_classes
         self._merges = settings.merged_classes()
         self._shares = settings.class_shares()
         self.names: list[str] = []  # by column
@@ -97,7 +97,7 @@ class Classes:
 
     def check(self, *names: str) -> None:
         """Refuses labels that would be too many classes, or that could never be predicted."""
-        cap = self._settings.max_classes
+        cap = self.cap
         for name in names:
             if self.declared and name not in self.declared:
                 by_spelling = {folded(own): own for own in self.declared}
@@ -139,7 +139,7 @@ class Classes:
         return [column for column in empty if column not in self._claimed]
 
     def _free_column(self) -> int:
-        if len(self) >= self._settings.max_classes and (vacant := self._vacant()):
+        if len(self) >= self.cap and (vacant := self._vacant()):
             del self.columns[self.names[vacant[0]]]
             self.weights[vacant[0]] = 0
             return vacant[0]

@@ -60,7 +60,7 @@ class Decider:
         for column, at_the_end in enumerate(self._labels.tolist()):
             still_to_come = np.cumsum((changes * (steps["label"] == column))[::-1])[::-1]
             enough += at_the_end - still_to_come >= least
-        return enough > 1
+        return ready & (enough > 1)
 
     def most_probable(self, probabilities: Array, likeliest: Array) -> Array:
         if not self.classes:

@@ -44,6 +44,8 @@ STEP = np.dtype(
         ("learned", "i8"),  # labels in the model, before this step
         ("first_value", "i8"),
         ("end_value", "i8"),
+        ("tenant", "i4"),  # its number in the roster
+        ("is_withheld", "?"),  # its tenant dissents, so the shared counts take it only faintly
         ("is_sparse", "?"),  # its label is late, in a stream where most predictions get none
         ("is_old", "?"),  # it counts in full even in a flood, with no interactions or members
         # What the model made of it:
@@ -100,6 +102,7 @@ FIELD = np.dtype(
         ("is_number", "?"),  # it takes part in the covariance of a table's numbers
         ("is_tempered", "?"),  # its family has scaled its evidence for calibration
         ("first_weight", "f8"),  # that calibration starts from
+        ("own_weight", "f8"),  # likewise for a tenant that goes alone; 0 for a shared field
         ("domain", "i4"),  # how many values there can be, where that is known
         ("born", "i4"),  # how often the declarations had changed before it was first counted
         ("alpha", "f8"),

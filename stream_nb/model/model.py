@@ -3,18 +3,20 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_nb.compiled import Array
+from stream_nb.errors import BadEvent
 from stream_nb.model.calibration import score_rows
 from stream_nb.model.calibration.online import Calibration, Verdicts
 from stream_nb.model.calibration.score_rows import ScoreRows
 from stream_nb.model.classes import Classes
 from stream_nb.model.families import registry
 from stream_nb.model.families.family import Context, Family
-from stream_nb.model.families.floods import FREE_TEXT
+from stream_nb.model.families.floods import FAINT, FREE_TEXT
 from stream_nb.model.families.keyed import KeyedTable
 from stream_nb.model.families.multivariate.family import Multivariate
 from stream_nb.model.families.pairs import Pairs
@@ -23,11 +25,13 @@ from stream_nb.model.input.characters import EDITION
 from stream_nb.model.input.conversion import Converter
 from stream_nb.model.input.features import MEMBER, pack
 from stream_nb.model.input.field_values import Router
-from stream_nb.model.input.fields import DESCRIPTIONS, Field, Fields
+from stream_nb.model.input.fields import DESCRIPTIONS, OWN_FIELDS, Field, Fields
 from stream_nb.model.input.listed_priors import ListedPriors
 from stream_nb.model.input.tokens import cut, normalised
 from stream_nb.model.layout import OWN, Routed, Work
 from stream_nb.model.steps import Steps
+from stream_nb.model.tenants.own_counts import OwnCounts, restrict, with_own_values
+from stream_nb.model.tenants.roster import Roster
 from stream_nb.settings import Settings
 
 _NO_EVIDENCE = np.zeros((0, 0))
@@ -54,12 +58,23 @@ class Model:
         options = settings.model
         self.converter = Converter(settings.features, counts_members=options.calibrate)
         described = settings.descriptions
-        self.classes = Classes(options, list(described))
+        self.classes = Classes(options, list(described), settings.most_classes)
+        self.has_tenants, self.tenants = (
+            settings.tenant_path is not None,
+            Roster(options.max_tenants),
+        )
         self.fields = fields = Fields(options, settings.features)
         self.embedder = fields.embedder
         self.clock = Clock.of(options.half_life)
         self._listed = ListedPriors(settings, edition)
-        context = options, self._listed, edition, fields.types, tuple(described.values())
+        context = (
+            options,
+            self._listed,
+            edition,
+            fields.types,
+            tuple(described.values()),
+            fields.keys,
+        )
         self.families = [
             family(Context(number, *context)) for number, family in enumerate(registry.FAMILIES)
         ]
@@ -83,6 +98,10 @@ class Model:
         return {family.name: family for family in self.families if isinstance(family, KeyedTable)}
 
     @property
+    def own_counts(self) -> OwnCounts:
+        return next(family for family in self.families if isinstance(family, OwnCounts))
+
+    @property
     def vector_lengths(self) -> dict[str, int]:
         """By the name of each vector field that has learned one."""
         families = (family for family in self.in_use if isinstance(family, Multivariate))
@@ -104,9 +123,13 @@ class Model:
         caps, sizes = self.settings.model, dict[str, tuple[int, int]]()
         for size in filter(None, (family.size() for family in self.families)):
             sizes[size.part] = max(sizes.get(size.part, (0, 0)), (size.used, size.cap))
+        if self.has_tenants:
+            sizes["tenants"] = len(self.tenants), self.tenants.cap
+        else:
+            del sizes[OwnCounts.part]
         return sizes | {
             "fields": (len(self.fields) - self.fields.derived, caps.max_fields),
-            "classes": (int(np.count_nonzero(self.classes.labels)), caps.max_classes),
+            "classes": (int(np.count_nonzero(self.classes.labels)), self.classes.cap),
         }
 
     def cap_hits(self) -> Counter[str]:
@@ -117,6 +140,40 @@ class Model:
         for size in filter(None, (family.size() for family in self.families)):
             hits[size.part] += size.hits
         return hits
+
+    def classes_of(self, tenant: str | None) -> list[str]:
+        """Returns the classes that can be predicted for a tenant, or without one, in sort order."""
+        are_live = self.classes.are_live
+        if self.has_tenants and not self.classes.declared:
+            self._own_fields()
+            key = self.tenants.rows["key"][self.tenants.number(tenant)]
+            are_live = are_live & (self.own_counts.class_weights(key) > 0)
+        return sorted(compress(self.classes.names, are_live))
+
+    def admit_tenant(self, tenant: str | None) -> None:
+        if tenant is None or self.tenants.number(tenant):
+            return
+        if len(self.tenants) >= self.tenants.cap:
+            raise BadEvent(
+                "bad_event",
+                f"its tenant would be number {self.tenants.cap + 1:,}; check events.tenant, or "
+                "raise model.max_tenants",
+            )
+        self.tenants.add(tenant)
+
+    def check_own_classes(self, tenant: str | None, claimed: set[str], label: str) -> None:
+        """Refuses a class too many for one tenant. It notes the tenant's classes in `claimed`."""
+        if not self.has_tenants or self.classes.declared or label in claimed:
+            return
+        claimed.update(() if claimed else self.classes_of(tenant))
+        if label not in claimed and len(claimed) >= self.settings.model.max_classes:
+            self.classes.refused += 1
+            raise BadEvent(
+                "bad_label",
+                f"the label would be its tenant's class {len(claimed) + 1}; check events.label, "
+                "or raise model.max_classes",
+            )
+        claimed.add(label)
 
     def steps(self, source: int = 0) -> Steps:
         tick = self.clock.now if self.clock.in_labels else None
@@ -153,12 +210,22 @@ class Model:
         return scores
 
     def purge(self, name: str, value: str) -> None:
-        """Removes what is left of one value's own counts, whichever events they came from."""
+        """Removes what is left of one value's own counts, whichever events they came from.
+
+        With an empty name, the value is a tenant, and all its own counts go.
+        """
+        if not name:
+            self._purge_tenant(self.tenants.number(value))
+            return
         work = self.score([pack({name: value})], [self.clock.now]).work
         member, families = f"{name}={value!r}", self.fields.rows["family"]
+        gone = np.zeros(0, np.uint64)
         given = work.values[self.fields.rows["role"][work.values["field"]] == OWN].view(np.recarray)
         for table in (table for table in self.in_use if isinstance(table, KeyedTable)):
             rows = [np.zeros(0, int)]
+            if isinstance(table, OwnCounts):
+                table.remove(np.flatnonzero(np.isin(table.rows["key"] - table.owners, gone)))
+                continue
             if isinstance(table, Pairs):
                 table.remove(np.concatenate(rows + [table.rows_with(work, own) for own in given]))
                 continue
@@ -169,7 +236,15 @@ class Model:
                     (found,) = np.nonzero((table.rows["field"] == number) & table.are_values)
                     spellings = map(table.spelling, found.tolist())
                     rows.append(found[[own == value or member in own for own in spellings]])
+            gone = np.append(gone, table.rows["key"][np.concatenate(rows)])
             table.remove(np.concatenate(rows))
+
+    def _purge_tenant(self, number: int) -> None:
+        self._own_fields()
+        own, rows = self.own_counts, self.tenants.rows
+        own.remove(np.flatnonzero(own.owners == rows["key"][number]))
+        rows["labels"][number] = rows["withheld_labels"][number] = 0
+        self.tenants.forget_standings(np.array([number]))
 
     def decay(self, factor: float) -> None:
         if factor != 1:
@@ -188,6 +263,11 @@ class Model:
             for family in self.in_use:
                 family.fit(len(fields), len(classes))
             self.calibration.fit(fields, classes.keys)
+
+    def _own_fields(self) -> Array:
+        numbers = np.array([self.fields.add(field) for field in OWN_FIELDS])
+        self.fit()
+        return numbers
 
     def _describe_classes(self) -> None:
         """Adds the fields that let the descriptions answer before any label has taught one."""
@@ -208,8 +288,16 @@ class Model:
         eras = self.clock.advance(steps) if len(steps) else []
         if weights is not None:
             steps["weight"] *= weights
+        if self.has_tenants:
+            steps["tenant"] = self.tenants.numbers(batch.features, steps["weight"] > 0)
+            steps["weight"][steps["is_withheld"]] *= FAINT
+            self.own_counts.tenant_keys = self.tenants.rows["key"]
         converter = Converter(self.settings.features) if steps["is_old"].any() else self.converter
         routed = self._router.values(converter.convert(batch.features), steps, batch.source)
+        if self.has_tenants:
+            routed = routed._replace(
+                values=with_own_values(routed.values, steps, self._own_fields())
+            )
         self.fit()
         return steps, eras, normalised(routed, self.fields.rows, self.edition)
 
@@ -233,9 +321,13 @@ class Model:
             first = end
         calibrated = self.calibration.enabled
         described = len(self.classes.declared)
+        if self.has_tenants and batch.scores:
+            restrict(
+                work, log_priors, bool(described), self.settings.model.class_prior == "learned"
+            )
         rows = score_rows.write_rows(work, log_priors, self.classes.by_name, calibrated, described)
         verdicts = self.calibration.sweep(
-            steps, rows, log_priors, self.classes.by_name, batch.served
+            steps, rows, log_priors, self.classes.by_name, batch.served, self.tenants.rows
         )
         return Scores(work, verdicts, log_priors, rows), given, cut_short
 

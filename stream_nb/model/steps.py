@@ -42,12 +42,18 @@ class Steps:
         self.features: list[bytes] = []
         self.served = _NOTHING_SERVED
         self.scores = False  # whether any step does
+        self.withheld: list[int] = []  # the steps that the shared counts take only faintly
         self._packed = bytearray()
         self._serial = serial
         self._tick = tick
 
     def __len__(self) -> int:
         return len(self.features)
+
+    @property
+    def serial(self) -> int:
+        """How many updates its source will have given."""
+        return self._serial
 
     def extend(self, features: list[bytes], columns: Array) -> None:
         """Takes rows of STEP that were planned elsewhere, with stamps, serials and weights."""
@@ -79,4 +85,7 @@ class Steps:
         self._packed += _pack(False, UNLEARN, False, False, label, stamp, serial, -1, -1, 1)
 
     def array(self) -> Array:
-        return np.frombuffer(self._packed.copy(), STEP)
+        steps = np.frombuffer(self._packed.copy(), STEP)
+        if self.withheld:
+            steps["is_withheld"][self.withheld] = True
+        return steps

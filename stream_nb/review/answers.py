@@ -13,6 +13,7 @@ from stream_nb.events.schema import LABEL_SOURCE
 from stream_nb.records import Record
 from stream_nb.review.cases import Case
 from stream_nb.settings import Settings
+from stream_nb.tenancy import scoped, unscoped
 
 
 class Answer(NamedTuple):
@@ -26,24 +27,28 @@ class AnswerFormat:
 
     def __init__(self, settings: Settings, destination: str, *, is_topic: bool) -> None:
         self._destination, self._partition = destination, 0 if is_topic else None
-        self._name = input_name(destination, is_topic)
+        self._name, self._has_tenants = (
+            input_name(destination, is_topic),
+            bool(settings.tenant_path),
+        )
         self._keys, self.builder = schema_of(settings, self._name), EventBuilder(settings)
 
     def check(self) -> None:
         """Refuses an input that would not read an answer as it was meant."""
+        key = scoped("the tenant" if self._has_tenants else None, "the id")
         try:
-            found = self.event(Answer("the id", "the label", "the reviewer"))
+            found = self.event(Answer(key, "the label", "the reviewer"))
         except BadEvent:
             found = None
         if not found or (found.id, found.source, found.features) != (
-            "the id",
+            key,
             "the reviewer",
             None,
         ):
             raise InputError(
                 f"answers are plain JSON, which {self._destination} is not set up to read; add "
-                f'[inputs.{toml_key(self._name)}] with envelope = "none", id = "id" and '
-                'label = "label"'
+                f'[inputs.{toml_key(self._name)}] with envelope = "none", id = "id", '
+                'label = "label" and, if there are tenants, tenant = "tenant"'
             )
 
     def event(self, answer: Answer, features: dict[str, Any] | None = None) -> Event:
@@ -52,7 +57,8 @@ class AnswerFormat:
         It has no time, so that it counts as the newest word and follows its event in a replay.
         """
         keys, body = self._keys, dict[str, Any]()
-        body[keys.id] = answer.id
+        tenant, body[keys.id] = unscoped(answer.id) if self._has_tenants else (None, answer.id)
+        body |= {keys.tenant: tenant} if keys.tenant else {}
         body |= {"retract": True} if answer.label is None else {keys.label: answer.label}
         body[keys.label_source or LABEL_SOURCE] = answer.reviewer
         body |= {"features": features} if features else {}

@@ -11,6 +11,7 @@ from stream_nb.model.input.features import shown, spelled
 from stream_nb.model.inspect.explanation import Part, explain
 from stream_nb.model.model import Model
 from stream_nb.review.cases import Case
+from stream_nb.tenancy import unscoped
 
 GUESSES = 3
 
@@ -33,6 +34,8 @@ def card(case: Case, model: Model, reviewer: str) -> dict[str, Any]:
         fields.append(field | {"is_text": _is_prose(text)})
     return {
         "id": case.id,
+        "tenant": case.tenant,
+        "own_id": unscoped(case.id)[1] if case.tenant else case.id,
         "time": case.time,
         "is_audited": case.is_audited,
         "label": case.label,
@@ -66,7 +69,7 @@ def _is_prose(text: str) -> bool:
 def _opinion(case: Case, model: Model) -> tuple[list[dict[str, Any]], list[Part]]:
     scores = model.score([case.features], [model.clock.now], explain=True)
     shares, names = scores.verdicts.probabilities[0], model.classes.names
-    live = [column for column in model.classes.by_name.tolist() if model.classes.are_live[column]]
+    live = [model.classes.columns[name] for name in model.classes_of(case.tenant)]
     best = sorted(live, key=lambda column: -shares[column])[:GUESSES]
     # With one class, a probability would say nothing.
     guesses = [

@@ -12,6 +12,7 @@ from stream_nb.engine.sampling import Sampling
 from stream_nb.engine.served import Stored
 from stream_nb.engine.store.records import CONFIRMED, Table
 from stream_nb.model.store.refitting import Example
+from stream_nb.tenancy import tenant_of
 
 
 class Verdict(NamedTuple):
@@ -32,7 +33,11 @@ class Case(msgspec.Struct, array_like=True):
     history: list[Verdict] = []  # oldest first, without those that were undone
     label: str | None = None  # the standing one
     served: str | None = None  # the model's answer before it had the label
-    learned: tuple[str, float, bool] | None = None  # the label in the counts, its stamp, reported
+    learned: tuple[str, float, bool, bool] | None = None  # as its `example` needs it
+
+    @property
+    def tenant(self) -> str | None:
+        return tenant_of(self.features)
 
     @property
     def is_waiting(self) -> bool:
@@ -48,8 +53,8 @@ class Case(msgspec.Struct, array_like=True):
     def example(self) -> Example | None:
         if self.learned is None:
             return None
-        label, stamp, is_reported = self.learned
-        return Example(self.features, label, stamp, is_reported=is_reported)
+        label, stamp, is_reported, is_withheld = self.learned
+        return Example(self.features, label, stamp, True, is_reported, is_withheld)
 
 
 def cases_in(table: Table, rows: Array, engine: Engine) -> Iterator[Case]:
@@ -66,8 +71,8 @@ def cases_in(table: Table, rows: Array, engine: Engine) -> Iterator[Case]:
     guesses, shift = shares.argmax(axis=1), engine.models.starts[engine.champion].tick_shift
     stamps = own["tick"] + shift if model.clock.in_labels else own["time"]
     times, classes = np.where(own["dated"], own["given"], own["time"]), [None, *model.classes.names]
-    columns = own[["features", "label", "learned", "reported"]].tolist()
-    for number, (features, label, learned, is_reported) in enumerate(columns):
+    columns = own[["features", "label", "learned", "reported", "withheld"]].tolist()
+    for number, (features, label, learned, is_reported, is_withheld) in enumerate(columns):
         history = table.history_of(rows[number])[["source", "label", "time", "undone"]].tolist()
         yield Case(
             ids[number],
@@ -82,7 +87,7 @@ def cases_in(table: Table, rows: Array, engine: Engine) -> Iterator[Case]:
             ],
             label=table.name(label),
             served=classes[guesses[number]],
-            learned=(table.names[learned], float(stamps[number]), is_reported)
+            learned=(table.names[learned], float(stamps[number]), is_reported, is_withheld)
             if learned >= 0
             else None,
         )

@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import compress, islice
+from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -84,7 +84,9 @@ class Desk:
             return about | {
                 "holding": case and case.id,
                 "card": None if is_known or not case else cards.card(case, model, reviewer),
-                "classes": sorted(classes.allowed or compress(classes.names, classes.are_live)),
+                "classes": sorted(
+                    classes.allowed or model.classes_of(case.tenant if case else None)
+                ),
                 "is_open": not classes.allowed,
                 "recent": [_line(own) | {"label": own.verdicts[reviewer].label} for own in recent],
                 "progress": self._progress(reviewer, skipped),
@@ -170,7 +172,9 @@ class Desk:
 
     def _progress(self, reviewer: str, skipped: dict[str, None]) -> Json:
         queue, learned = self.source.queue, self.source.engine.model.learned
-        selector = queue.selector
+        selector, roster = queue.selector, self.source.engine.model.tenants
+        if tenant := self.source.tenant:
+            learned = int(roster.rows["labels"][roster.number(tenant)])
         # A live queue holds the doubtful events, so its confidence says nothing of the stream.
         if selector.confidence is not None and not self.source.is_live:
             self._curve = {labels: own for labels, own in self._curve.items() if labels < learned}

@@ -42,6 +42,7 @@ from stream_nb.settings import Settings
 from stream_nb.settings.kafka import KafkaSettings
 from stream_nb.storage import encoding
 from stream_nb.storage.encoding import from_bytes
+from stream_nb.tenancy import unscoped
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +61,9 @@ class LiveSource(Source):
         self,
         settings: Settings,
         connect: Callable[[KafkaSettings], Broker] = kafka.connect,
+        tenant: str | None = None,
     ) -> None:
-        super().__init__(settings, f"the group {settings.kafka.group}")
+        super().__init__(settings, f"the group {settings.kafka.group}", tenant)
         self._connect = partial(connect, settings.kafka)
         self._topic = _topic_for_answers(settings)
         self._format = AnswerFormat(settings, self._topic, is_topic=True)
@@ -94,11 +96,11 @@ class LiveSource(Source):
                 raise Unavailable(self.trouble or "the queue is being read again; try again")
             events, outgoing = list(map(self._format.event, answers)), []
             for event in events:
-                self.check_class(event.label)
+                self.check_class(event.id, event.label)
                 with self.lock:
                     own = self.queue.partition_of(str(event.id))
                 partition = own if own is not None and own < self._partitions else None
-                key, value = str(event.id).encode(), event.record.value
+                key, value = unscoped(str(event.id))[1].encode(), event.record.value
                 outgoing.append(Outgoing(self._topic, value, key, [_FROM_REVIEW], partition))
             self._send(outgoing)
             with self.lock:
@@ -121,7 +123,7 @@ class LiveSource(Source):
                             "changed; see that a worker is running, and try again"
                         )
                     reader.follow(_RETRY_SECONDS)
-            return carry_out(broker, self.settings, Undo(reviewer)).labels
+            return carry_out(broker, self.settings, Undo(reviewer, tenant=self.tenant)).labels
 
     def _send(self, outgoing: list[Outgoing]) -> None:
         try:
@@ -144,7 +146,7 @@ class LiveSource(Source):
         with self._writing:
             self.is_ready.clear()
         with restored(broker, self.settings) as reader, closing(broker.reader()) as changes:
-            state, queue = reader.state, Queue()
+            state, queue = reader.state, Queue(self.tenant)
             stores, shape = _Stores(state, queue), self._shape(broker, state)
             for event in self._unread(broker, state, answered := self._ends(broker)):
                 queue.expect(str(event.id), _verdict(event))

@@ -37,6 +37,7 @@ from stream_nb.review.cases import Case, cases_in
 from stream_nb.review.queue import Place, Queue
 from stream_nb.review.source import Source
 from stream_nb.storage.disk import LocalDisk
+from stream_nb.tenancy import scoped, tenant_of, unscoped
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +51,20 @@ class LogSource(Source):
     is_live = False
 
     def __init__(
-        self, names: Sequence[str], engine: Engine, labels: Path, model: Path, notes: Notes
+        self,
+        names: Sequence[str],
+        engine: Engine,
+        labels: Path,
+        model: Path,
+        notes: Notes,
+        tenant: str | None = None,
     ) -> None:
-        super().__init__(engine.settings, printable(", ".join(map(os.path.basename, names))))
+        super().__init__(
+            engine.settings, printable(", ".join(map(os.path.basename, names))), tenant
+        )
         cure = "review without it, and then learn the model with `stream-nb replay`"
         check_any_order(engine, cure)
-        self.engine, self.queue, self._notes = engine, Queue(), notes
+        self.engine, self.queue, self._notes = engine, Queue(tenant), notes
         self._names, self._path, self._model_path = names, labels, model
         self._format = AnswerFormat(self.settings, str(labels), is_topic=False)
         self._format.check()
@@ -103,11 +112,13 @@ class LogSource(Source):
 
     def _event(self, answer: Answer) -> Event:
         if (case := self.queue.get(answer.id)) is None:
-            raise BadEvent("bad_event", f"the log has no event with the id {quoted(answer.id)}")
+            raise BadEvent(
+                "bad_event", f"the log has no event with the id {quoted(unscoped(answer.id)[1])}"
+            )
         # Where ids are lacking, the answers are replayed alone, so first labels bring the features.
         is_whole = self._has_made_ids and not case.history and answer.label is not None
         event = self._format.event(answer, shown(case.features) if is_whole else None)
-        self.check_class(event.label)
+        self.check_class(event.id, event.label)
         return event
 
     def _append(self, lines: bytes) -> None:
@@ -230,7 +241,7 @@ class LogSource(Source):
 
     def _is_refused(self, label: Event) -> bool:
         try:
-            self.check_class(label.label)
+            self.check_class(label.id, label.label)
         except BadEvent as fault:
             self._notes.reject([Rejection(label.record, fault.reason, str(fault))])
             return True
@@ -266,7 +277,7 @@ class LogSource(Source):
 def _id_of(event: Event) -> str:
     """Copies of an event without an id are one case, whatever their places in the log."""
     made = MADE_ID + hashlib.sha256(event.features or b"").hexdigest()[:20]
-    return made if event.id is None else str(event.id)
+    return scoped(tenant_of(event.features or b""), made) if event.id is None else str(event.id)
 
 
 @contextmanager

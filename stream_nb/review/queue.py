@@ -62,9 +62,10 @@ class Reviewer(NamedTuple):
 
 
 class Queue:
-    """One thread at a time may use it."""
+    """One thread at a time may use it. With a `tenant`, it takes no other's cases."""
 
-    def __init__(self) -> None:
+    def __init__(self, tenant: str | None = None) -> None:
+        self._tenant = tenant
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.executescript(_TABLES)
         self._serials = count()
@@ -84,6 +85,8 @@ class Queue:
 
     def put(self, cases: Iterable[tuple[Case, Place]]) -> None:
         for case, place in cases:
+            if self._tenant not in (None, case.tenant):
+                continue
             if case.id in self._unconfirmed:
                 self._confirm(case)
             row = case.id, *place, case.is_asked, _encode(case)
@@ -166,7 +169,9 @@ class Queue:
     def _refresh(self, key: str) -> None:
         case, database = self.get(key), self._database
         if case and case.is_waiting:
-            self.selector.add(key, is_audited=case.is_audited, is_ready=case.is_ready)
+            self.selector.add(
+                key, is_audited=case.is_audited, is_ready=case.is_ready, tenant=case.tenant
+            )
         else:
             self.selector.remove(key)
         verdicts = case.verdicts if case and case.label is not None else {}

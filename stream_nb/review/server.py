@@ -20,6 +20,7 @@ from stream_nb.model.input.features import spelled
 from stream_nb.review.answers import Answer
 from stream_nb.review.desk import Desk, Json, Visit
 from stream_nb.settings.servers import ReviewSettings, is_loopback
+from stream_nb.tenancy import SCOPE, scoped, unscoped
 
 UNNAMED = "review"  # the source of a label whose request names no reviewer
 
@@ -49,6 +50,7 @@ class _Named(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
 
 class _About(_Named):
     id: str | int
+    tenant: str | int | None = None
 
 
 class _Label(_About):
@@ -116,13 +118,25 @@ class _Routes:
     def _label(self, body: _Label, reviewer: str) -> Json:
         if body.retract == (body.label is not None):
             raise BadEvent("bad_event", 'give either "label", or "retract": true')
-        answer = Answer(str(body.id), None if body.retract else spelled(body.label), reviewer)
+        answer = Answer(self._key(body), None if body.retract else spelled(body.label), reviewer)
         self._desk.label(answer)
-        return answer._asdict()
+        return {"id": body.id, "label": answer.label, "reviewer": reviewer}
 
     def _take_back(self, body: _About, reviewer: str) -> Json:
-        self._desk.take_back(str(body.id), reviewer)
+        self._desk.take_back(self._key(body), reviewer)
         return {"id": str(body.id)}
+
+    def _key(self, body: _About) -> str:
+        """The page sends an id with its tenant in it, and a program sends the two apart."""
+        source, key = self._desk.source, str(body.id)
+        if not source.settings.tenant_path:
+            return key
+        tenant, key = unscoped(key) if body.tenant is None else (str(body.tenant), key)
+        if source.tenant and tenant not in (None, source.tenant):
+            raise HTTPException(HTTPStatus.FORBIDDEN, "this server takes one tenant's labels only")
+        if not (tenant := tenant or source.tenant) or SCOPE in tenant:
+            raise BadEvent("bad_event", 'an id belongs to its tenant; give that as "tenant"')
+        return scoped(tenant, key)
 
     def _vouched_name(self, request: Request) -> str | None:
         if not (header := self._settings.user_header):

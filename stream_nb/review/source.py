@@ -5,10 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from stream_nb.engine.engine import Engine
-from stream_nb.errors import BadEvent, quoted
+from stream_nb.errors import BadEvent, InputError, quoted
+from stream_nb.events.event import Id
 from stream_nb.review.answers import Answer
 from stream_nb.review.queue import Queue
 from stream_nb.settings import Settings
+from stream_nb.tenancy import unscoped
 
 
 class Source(ABC):
@@ -18,8 +20,13 @@ class Source(ABC):
     engine: Engine
     is_live: bool
 
-    def __init__(self, settings: Settings, title: str) -> None:
-        self.settings, self.title = settings, title
+    def __init__(self, settings: Settings, title: str, tenant: str | None) -> None:
+        if tenant and not settings.tenant_path:
+            raise InputError(
+                "--tenant needs events.tenant, which says where an event names its own"
+            )
+        self.settings, self.tenant = settings, tenant
+        self.title = tenant or title
         self.lock, self.is_ready = threading.RLock(), threading.Event()
         self.trouble: str | None = None  # what reviewers should know, with its cure
 
@@ -35,7 +42,7 @@ class Source(ABC):
     def undo(self, reviewer: str) -> int:
         """Takes back all of a reviewer's labels, and returns their number. Like `save`."""
 
-    def check_class(self, label: str | None) -> None:
+    def check_class(self, key: Id | None, label: str | None) -> None:
         """Refuses a label that the model would not learn."""
         if label is None:
             return
@@ -43,5 +50,6 @@ class Source(ABC):
             classes = self.engine.model.classes
             if (today := classes.merged(label)) is None:
                 raise BadEvent("bad_label", f"model.merge_classes drops the class {quoted(label)}")
+            self.engine.model.check_own_classes(unscoped(str(key))[0], set(), today)
             classes.check(today)
             classes.settle()

@@ -27,6 +27,7 @@ from stream_nb.settings.stream import (
 Classes = dict[str, str | tuple[str, ...]]  # each one's description, or examples
 
 _ENCODED_BATCH = 200
+_CLASSES_OF_TENANTS = 16  # times model.max_classes
 _BETWEEN_WORDS = re.compile(r"[_\-./]+|(?<=[a-z])(?=[A-Z])")
 
 
@@ -114,6 +115,23 @@ class Settings(Section):
             except ValidationError as error:
                 raise NamedModelError(name, error) from None
         return self
+
+    @model_validator(mode="after")
+    def _tenants_can_be_served(self) -> Self:
+        if self.tenant_path and not all(self.of_model(n).model.calibrate for n in self.model_names):
+            raise ValueError("events.tenant needs model.calibrate, which learns what tenants share")
+        return self
+
+    @property
+    def tenant_path(self) -> str | None:
+        """Any input's, since all must have one if one has."""
+        paths = self.events.tenant, *(keys.tenant for keys in self.inputs.values())
+        return next(filter(None, paths), None)
+
+    @property
+    def most_classes(self) -> int:
+        """Over all tenants, whose classes may have names of their own."""
+        return self.model.max_classes * (_CLASSES_OF_TENANTS if self.tenant_path else 1)
 
     @property
     def model_names(self) -> list[str]:

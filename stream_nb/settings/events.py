@@ -1,6 +1,6 @@
 """Where an event's parts are in a record, for all inputs and for one."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import ByteSize, Field
 
@@ -20,6 +20,8 @@ class EventSettings(Section):
     """The time's field."""
     label_source: str | None = None
     """The field that says who gave a label. Unset: `label_source`, or else the input's name."""
+    tenant: Annotated[str, Field(min_length=1)] | None = None
+    """The field that says whose event or label it is. Unset: there are no tenants."""
     envelope: Envelope = "none"
     """The wrapper around each record."""
     time_unit: TimeUnit | None = None
@@ -43,6 +45,7 @@ class InputSettings(Section):
     label: str | None = None
     time: str | None = None
     label_source: str | None = None
+    tenant: Annotated[str, Field(min_length=1)] | None = None
     envelope: Envelope | None = None
     time_unit: TimeUnit | None = None
     id_from_key: bool | None = None

@@ -45,7 +45,7 @@ def load_settings(
     for section, saved in (fallback or {}).items():
         # A saved [model] is a base to change; saved [features] are a whole, to keep or replace.
         given = tree.get(section, {})
-        if section == "model" and isinstance(given, dict):
+        if section in ("model", "events") and isinstance(given, dict):
             tree[section] = overlaid(saved, given)
         else:
             tree[section] = given or saved

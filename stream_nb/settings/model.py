@@ -56,7 +56,11 @@ class ModelSettings(Section):
     max_fields: Count = 10_000
     """The most fields counted."""
     max_classes: Count = 256
-    """The most classes."""
+    """The most classes. With tenants, the most that each may have."""
+    max_tenants: Count = 100_000
+    """The most tenants."""
+    max_tenant_values: Count = 1_500_000
+    """The most tokens and values kept for single tenants, over all of them."""
     max_tokens: Annotated[int, Field(ge=1, le=1_000_000)] = 20_000
     """The most tokens read from one text."""
 

@@ -18,6 +18,7 @@ from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
 from stream_nb.settings.events import InputSettings
 from stream_nb.sources.batch import RecordBatch
+from stream_nb.tenancy import unscoped
 
 _SENDS_A_SECOND = 50  # under a rate
 _RECORD_OVERHEAD = 200  # bytes that a batch of one record adds
@@ -112,7 +113,7 @@ class _Topics:
             for event in run:
                 record = event.record
                 value = record.value if record.body is None else msgspec.json.encode(record.body)
-                key = record.key if event.id is None else str(event.id).encode()
+                key = record.key if event.id is None else unscoped(str(event.id))[1].encode()
                 if len(value) + len(key or b"") > limit:
                     oversized.append(_too_large(record, limit))
                 else:

@@ -134,7 +134,7 @@ class RoleWatch:
         return _Profile(
             part,
             {event.id for event in events if event.id is not None},
-            fields - {keys.id, keys.label, keys.time, keys.label_source},
+            fields - {keys.id, keys.label, keys.time, keys.label_source, keys.tenant},
             kinds.count(Kind.LABELLED) > 0.5 * len(kinds),
             Kind.LABEL in kinds,
         )

@@ -45,7 +45,7 @@ def test_the_json_keeps_its_keys(backtest, messages):
     assert " ".join(summary) == (
         "logs protocol events bad_lines bad_lines_by_reason learned holdout predictions scored "
         "accuracy log_loss calibration_error classes confusion unpredicted baselines "
-        "label_coverage label_delay cost actions automation drifts error_split warnings "
+        "label_coverage label_delay cost actions tenants automation drifts error_split warnings "
         "expected_precision estimates thresholds models dissenting_sources"
     )
     assert list(summary["classes"]["ham"]) == ["precision", "recall", "f1", "support"]

@@ -9,6 +9,7 @@ from stream_nb.model.families.keyed import KeyedTable
 from stream_nb.model.families.multivariate.family import Multivariate
 from stream_nb.model.families.multivariate.separate import SeparateCovariances
 from stream_nb.model.families.sums import SumsTable
+from stream_nb.model.tenants.own_counts import OwnCounts
 
 
 def counts(model):
@@ -19,6 +20,8 @@ def counts(model):
     found |= {
         ("weight", it): n * scale for it, n in zip(classes, model.classes.weights, strict=True)
     }
+    rows = zip(model.tenants.names, model.tenants.rows["labels"], strict=True)
+    found |= {("tenant", name): int(labels) for name, labels in rows}
     for family in model.in_use:
         for field, column, key, count in entries(family):
             found[*model.fields.names[field], key, classes[column]] = count * scale
@@ -40,6 +43,14 @@ def _(table: KeyedTable):
     for kind, sums in (("total", table.totals), ("mass", table.mass)):
         for field, column in zip(*sums.nonzero(), strict=True):
             yield field, column, kind, sums[field, column]
+
+
+@entries.register
+def _(table: OwnCounts):
+    held = table.counts()
+    for row, column in zip(*held.nonzero(), strict=True):
+        field, key = table.rows[["field", "key"]][row].tolist()
+        yield field, column, ("own", key), held[row, column]
 
 
 @entries.register

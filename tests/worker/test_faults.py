@@ -12,7 +12,7 @@ SHORT = {
         "disk damaged while it runs",
         "state leader frozen",
     ],
-    Plan("confluent", "id"): [
+    Plan("confluent", "id", tenants=True): [
         "kill in a model snapshot",
         "freeze as a transaction ends",
         "disk scratched while it is down",

@@ -11,6 +11,7 @@ from stream_nb.engine.selection import Selector
 from stream_nb.errors import InputError
 from stream_nb.events.event import Event, Id, Kind
 from stream_nb.records import Record
+from stream_nb.tenancy import tenant_of
 
 
 def check_any_order(engine: Engine, cure: str) -> None:
@@ -45,7 +46,8 @@ class Budget:
         ids = [self._events[key].id for key in keys]
         drawn = Sampling(self._engine.settings).draw(ids, np.arange(len(ids)))
         for key, is_audited in zip(keys, drawn.tolist(), strict=True):
-            self._selector.add(key, is_audited=is_audited)
+            tenant = tenant_of(self._events[key].features or b"")
+            self._selector.add(key, is_audited=is_audited, tenant=tenant)
         for _ in range(self._labels):
             if (choice := self._selector.choose(self._engine.model)) is None:
                 return

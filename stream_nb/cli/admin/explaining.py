@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_nb.changelog.group import GroupState
+from stream_nb.changelog.repairs import check_tenant
 from stream_nb.changelog.restoring import every_partition, restored
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.routing import owners_of
@@ -18,15 +19,19 @@ from stream_nb.model.input.features import shown
 from stream_nb.model.inspect.explanation import explain
 from stream_nb.model.model import Model
 from stream_nb.settings import Settings
+from stream_nb.tenancy import scoped, tenant_of
 
 Account = dict[str, Any]
 
 
-def account_of(broker: Broker, settings: Settings, event_id: str, versus: str | None) -> Account:
+def account_of(
+    broker: Broker, settings: Settings, event_id: str, versus: str | None, tenant: str | None = None
+) -> Account:
     """Its keys are those of `explain --json`, and kept for good."""
-    ids = encoded_ids([event_id.encode(errors="replace").decode()])
+    ids = encoded_ids([scoped(tenant, event_id.encode(errors="replace").decode())])
 
     def holders(state: GroupState) -> Collection[int]:
+        check_tenant(state.engine.model, tenant, is_needed=True)
         if state.owners and all(progress.is_sorted for progress in state.used.values()):
             return [int(owners_of(ids, state.owners)[0])]
         return every_partition(state)
@@ -45,6 +50,7 @@ def account_of(broker: Broker, settings: Settings, event_id: str, versus: str | 
     label = table.name(row["label"])
     return {
         "id": event_id,
+        **({} if tenant is None else {"tenant": tenant}),
         "state": State(row["state"]).name.lower(),
         "time": _iso(row["given"] if row["dated"] else row["time"]),
         "features": shown(table.features[0]) if table.features[0] else None,
@@ -86,7 +92,7 @@ def _served(engine: Engine, table: Table) -> Account | None:
 def _reasons(engine: Engine, table: Table, label: str | None, versus: str | None) -> Account | None:
     """No single word's weight is stored, so the event is scored again."""
     model, features = engine.model, table.features_of(0)
-    rival = None if versus is None else _column(model, versus)
+    rival = None if versus is None else _column(model, versus, tenant_of(features or b""))
     if features is None:
         return None
     scores = model.score([features], table.rows["time"].tolist(), explain=True)
@@ -108,10 +114,10 @@ def _reasons(engine: Engine, table: Table, label: str | None, versus: str | None
     }
 
 
-def _column(model: Model, name: str) -> int:
+def _column(model: Model, name: str, tenant: str | None) -> int:
     classes = model.classes
-    if name not in classes.columns:
-        known = listed(sorted(classes.names)) or "none"
+    if name not in (own := model.classes_of(tenant) if tenant else sorted(classes.names)):
+        known = listed(own) or "none"
         raise InputError(f"--versus: the model has no class {quoted(name)}; it has {known}")
     return classes.columns[name]
 

@@ -83,6 +83,6 @@ def _left_out(
     named = {*found, *settings.features}
     for topic in settings.kafka.input:
         keys = schema_of(settings, topic)
-        named |= {keys.id, keys.label, keys.time, keys.label_source or ""}
+        named |= {keys.id, keys.label, keys.time, keys.label_source or "", keys.tenant or ""}
     raw = Counter(name for event in events for name in _given(builder.fields(event.record)))
     return [name for name in raw if name not in named and raw[name] > _COMMON * len(events)]

@@ -73,7 +73,15 @@ def _overview(model: Description) -> Iterator[Text | Table]:
     size = (
         f"Labels: {model['learned']:,}, classes: {len(classes)}, fields: {model['field_count']:,}"
     )
+    size += f", tenants: {model['tenant_count']:,}" if "tenant_count" in model else ""
     yield Text(f"{size}; {', '.join(facts)}\n", "bold")
+    if tenant := model.get("tenant"):
+        trust = tenant["trust"]
+        yield _note(
+            f"These are the own counts of {tenant['name']}. Its answers rest {trust['shared']:.0%} "
+            f"on the shared model, {trust['alone']:.0%} on these alone, and else on both. "
+            f"Labels withheld from the shared counts: {tenant['withheld_labels']:,}.\n"
+        )
     if weights := ", ".join(
         f"{kind} {weight:.3f}" for kind, weight in model["interactions"].items()
     ):

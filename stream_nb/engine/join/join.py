@@ -213,11 +213,11 @@ class Join:
 
     def _classes(self, labels: list[str]) -> tuple[list[str], Array, Array]:
         """Returns the classes that these labels stand for, each label's, and each one's status."""
-        classes, settings = self._model.classes, self._model.settings.model
+        classes = self._model.classes
         listed, places = classes.allowed, defaultdict[str | None, int](count().__next__)
         class_of = np.array([places[classes.merged(label)] for label in labels], np.int64)
         live = {classes.names[column] for column in np.flatnonzero(classes.are_live).tolist()}
-        self._cursor["class_room"] = settings.max_classes - len(live)
+        self._cursor["class_room"] = classes.cap - len(live)
 
         def status(name: str | None) -> int:
             if name is not None and listed and name not in listed:

@@ -83,6 +83,7 @@ UPDATE = np.dtype(
         ("origin", "<i4"),
         ("serial", "<i8"),
         ("reported", "?"),  # it is a reported mistake, and weighs less
+        ("withheld", "?"),  # its tenant dissents, so the shared counts take it only faintly
         ("is_old", "?"),  # it was made before format version 3, and is counted as it was then
     ]
 )

@@ -13,6 +13,7 @@ from stream_nb.model.input.features import Flat, pack, spelled, unpack
 from stream_nb.model.input.unpacking import read_feature, read_width
 from stream_nb.model.layout import EMBEDDING, FIELD_VALUE, STRING, combine, hash_span
 from stream_nb.storage.migrations.version_1 import ALREADY_CONVERTED
+from stream_nb.tenancy import prefix_of
 
 Convert = Callable[[list[bytes]], list[bytes]]
 
@@ -126,7 +127,7 @@ def completed(event: Event, known: bytes) -> bytes:
         for name, value in unpack(known).items()
         if any(name == path or name.startswith(f"{path}.") for path in event.unchanged)
     }
-    return pack(kept | unpack(event.features))
+    return prefix_of(event.features) + pack(kept | unpack(event.features))
 
 
 def _comparable(known: bytes, given: bytes, convert: Convert) -> tuple[dict[str, str], ...]:

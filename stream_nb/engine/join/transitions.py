@@ -412,7 +412,7 @@ def _update(batch: Batch, number: int, change: int, label: int) -> Row:
     task.origin, task.serial, task.row, task.input = row.origin, row.serial, number, cursor.input
     task.features, task.width, task.served, task.outcome = row.features, row.width, NONE, NONE
     task.serves = task.judges = task.is_due = task.is_sparse = False
-    task.reported, task.is_old = row.reported, False
+    task.reported, task.withheld, task.is_old = row.reported, row.withheld, False
     return task
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine.store.records import EARLY, UNKNOWN, WAITING
+from stream_nb.engine.store.records import EARLY, UNKNOWN, WAITING, heads
 from stream_nb.engine.store.retention import (
     EARLY_LABELS,
     KEPT,
@@ -23,6 +23,7 @@ from stream_nb.engine.store.store import LABELLED_LOG, WAITING_LOG, EventStore, 
 # the rest is for the commits and the models.
 LIVE_SHARE, _LOGS_SHARE = 2 / 3, 0.8
 _EARLY_SHARE = 0.1  # of the room for live records: early labels push no event out of the rest
+_SPARED_LOAD, _MOST_SPARED = 0.5, 16 * 2**20  # of the busiest tenant's; and bytes in one call
 _MOST_EXPIRED = 2**18  # in one call, so that a jump of the clock does not stop the predictions
 
 
@@ -143,14 +144,21 @@ def allowance(total: int, others: Collection[int]) -> int:
 
 
 def _drop_oldest_labelled(store: EventStore, size: int, losses: Losses) -> int:
-    """Frees so many bytes of live records, or all. Returns the bytes that it went through."""
+    """Frees so many bytes of live records, or all. Returns the bytes that it went through.
+
+    A tenant that has far fewer than the busiest keeps its own.
+    """
     log, passed = store.logs[LABELLED_LOG], 0
     for segment in store.scan(log):
-        freed = (segment.records.sizes * segment.live).cumsum()
+        is_spared = np.zeros(len(segment.live), bool)
+        if store.has_tenants and passed < _MOST_SPARED:
+            is_spared = store.loads(LABELLED_LOG, heads(segment.records)[1]) < _SPARED_LOAD
+        freed = (segment.records.sizes * (segment.live & ~is_spared)).cumsum()
         gone: Segment = segment.until(int(freed.searchsorted(size)) + 1)
-        losses.kept_pushed_out += int(gone.live.sum())
+        is_spared = is_spared[: len(gone.live)]
+        losses.kept_pushed_out += int((gone.live & ~is_spared).sum())
         passed += int(gone.records.sizes.sum())
-        store.trim(gone)
+        store.trim(gone, keep_live=is_spared)
         if (size := size - int(freed[-1])) <= 0:
             return passed
     store.counts[KEPT] = store.sizes[KEPT] = 0

@@ -2,11 +2,9 @@
 
 A record is part of the stored format. It needs nothing else to be read:
 
-    the stored columns of EVENT | id | tenant | features | what was served
+    the stored columns of EVENT | id | features | what was served
     | the standing label | the learned label
     | the stored columns of each LABEL_RECORD | each one's label and source
-
-No setting fills the tenant yet.
 """
 
 from collections.abc import Sequence
@@ -37,15 +35,14 @@ NONE = -1  # in place of a name, a row or an outcome
 DEFERRED = -2  # in place of an outcome: it is judged when labels.confirm_after has passed
 MAX_LABELS = 8  # in one id's history
 
-_PARTS = ("id", "tenant", "features", "served", "label", "learned")
+_PARTS = ("id", "features", "served", "label", "learned")
 _STORED_EVENT = [
     ("size", "<u4"),  # of the whole record
     ("features_size", "<u4"),
     ("served_size", "<u4"),
     ("id_size", "<u4"),
-    ("tenant_size", "<u4"),
-    ("label_size", "<u2"),
-    ("learned_size", "<u2"),
+    ("label_size", "<u4"),
+    ("learned_size", "<u4"),
     ("time", "<f8"),  # the event's, as the clock believed it
     ("given", "<f8"),  # the event's, as it came; NaN if it had none
     ("seen", "<f8"),  # the time that had passed on the partition when this was written
@@ -64,6 +61,7 @@ _STORED_EVENT = [
     ("retired", "?"),  # no id leads to it: a newer event has taken the id, or it had none
     ("suspect", "?"),  # its label came, it seems, only because the prediction was wrong
     ("reported", "?"),  # and so it weighs less
+    ("withheld", "?"),  # its tenant dissented, so the shared counts took it only faintly
 ]
 EVENT = np.dtype(
     [

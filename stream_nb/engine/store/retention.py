@@ -73,9 +73,10 @@ def has_expired(kept: Any, age: Any, labels_since: Any, retention: Retention) ->
     return (kept & faded) | (np.logical_not(kept) & (age > retention.window))
 
 
-def levels_of(rows: Array, ids: Spans, served: Spans) -> Array:
+def levels_of(rows: Array, ids: Spans, served: Spans, loads: Array | float = 1.0) -> Array:
+    """A record whose tenant has a small load, relative to the largest, gets a low level."""
     asked_for = flags(served, "is_awaited") | (rows["outcome"] == DEFERRED)
     firsts = np.where(asked_for, ASKED_FOR.start, WAITING_EVENTS.start)
     firsts[rows["state"] == EARLY] = EARLY_LABELS.start
-    shares = (ids.hashes() >> np.uint64(32)).astype(np.int64) % _SHARES
+    shares = ((ids.hashes() >> np.uint64(32)) % np.uint64(_SHARES) * loads).astype(np.int64)
     return np.where(is_kept(rows["state"], rows["outcome"]), KEPT, firsts + shares)

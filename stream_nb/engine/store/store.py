@@ -14,11 +14,14 @@ from stream_nb.engine.store.log import Disk, Extent, Log
 from stream_nb.engine.store.records import UNKNOWN, Table
 from stream_nb.engine.store.retention import EARLY_LABELS, KEPT, LEVELS, levels_of
 from stream_nb.storage.encoding import Moment, Natural, from_bytes, require, to_bytes
+from stream_nb.tenancy import SCOPE
 
 WAITING_LOG, LABELLED_LOG = LOGS = range(2)
 
 _NUMBERS = 2**31  # the index holds a record's number modulo this
-MAX_BYTES = 100 * _NUMBERS  # no record is smaller than 100 bytes, so numbers stay unambiguous
+_LEAST_RECORD = 100  # bytes
+MAX_BYTES = _LEAST_RECORD * _NUMBERS  # so that numbers stay unambiguous
+_LOAD_PLACES = 4096
 _SCANNED_BYTES = 2 * 2**20
 _SPILLED_SHARE = 0.02  # of the memory beyond what is needed, so that the disk is written in bulk
 
@@ -75,6 +78,9 @@ class EventStore:
         self.max_memory = 2**62
         self.changes: list[Change] | None = None  # a changelog takes them from here
         self.overhead = 0  # bytes that the changelog needs beyond the records' own
+        self.has_tenants = False
+        # By log: the bytes that each tenant has written to it since this start. Some share a place.
+        self._loads = np.zeros((len(LOGS), _LOAD_PLACES))
         self._index = Index(self._allocate)
 
     def __len__(self) -> int:
@@ -148,7 +154,8 @@ class EventStore:
         self._discount(rows.take(stored), locators[stored])
         is_gone = rows["state"] == UNKNOWN
         self._index.remove(keys[is_gone])
-        rows["level"] = levels_of(rows, ids, table.served_of(rows))
+        loads = self.loads(WAITING_LOG, ids) if self.has_tenants else 1.0
+        rows["level"] = levels_of(rows, ids, table.served_of(rows), loads)
         rows["time"] += self.shift
         for log in self.logs:
             (own,) = np.nonzero(~is_gone & ((rows["level"] == KEPT) == log.number))
@@ -189,20 +196,34 @@ class EventStore:
                 reached[behind[0]] = int(segment.numbers[-1]) + 1
                 yield self.table_of(segment)
 
-    def trim(self, segment: Segment, *, keep_live: bool = False) -> None:
-        """Forgets a log's oldest records. With `keep_live`, those that count go to its end."""
+    def trim(self, segment: Segment, *, keep_live: bool | Array = False) -> None:
+        """Forgets a log's oldest records. Live ones go to its end where `keep_live` says so."""
         if not len(segment.numbers):
             return
         rows, locators = segment.rows[segment.live], 2 * segment.numbers + segment.log.number
         self._discount(rows, locators[segment.live])
         self._index.remove(segment.keys[self.find(segment.keys) == locators])
+        self._note_load(segment.log, segment.records, -1)
         segment.log.trim(int(segment.numbers[-1]) + 1, int(segment.records.sizes.sum()))
-        if keep_live and len(rows):
-            moved = segment.records.take(segment.live).compact()
-            self._append(
-                segment.log, moved, rows, segment.keys[segment.live], np.zeros(0, np.int64)
-            )
+        if (kept := segment.live & keep_live).any():
+            moved, nothing = segment.records.take(kept).compact(), np.zeros(0, np.int64)
+            self._append(segment.log, moved, segment.rows[kept], segment.keys[kept], nothing)
             self.fit_memory()
+
+    def loads(self, log: int, ids: Spans) -> Array:
+        """Returns how much of a log each id's tenant takes, relative to the one that takes most."""
+        own, places = self._loads[log], _load_places(ids)
+        # These records count too, so that a new tenant's flood is known for one at once.
+        own = own + np.bincount(places, minlength=_LOAD_PLACES) * _LEAST_RECORD * (
+            log == WAITING_LOG
+        )
+        relative: Array = own[places] / max(own.max(), 1)
+        return relative
+
+    def _note_load(self, log: Log, found: Spans, sign: int) -> None:
+        if self.has_tenants and len(found.starts):
+            sizes = np.bincount(_load_places(records.heads(found)[1]), found.sizes, _LOAD_PLACES)
+            self._loads[log.number] = np.maximum(self._loads[log.number] + sign * sizes, 0)
 
     def drop_level(self, level: int) -> int:
         """Forgets the waiting records of a level at once, and leaves their space for later."""
@@ -252,6 +273,7 @@ class EventStore:
         self.largest = max(self.largest, int(sizes.max(initial=0)))
         self.index(log.number, first + np.arange(len(rows)), keys, sizes)
         self._count(rows["level"], sizes, 1)
+        self._note_load(log, packed, 1)
         if self.changes is not None:
             self.changes.append(Change(log.number, first, packed, keys, replaced))
 
@@ -267,3 +289,9 @@ class EventStore:
     def _count(self, levels: Array, sizes: Array, sign: int) -> None:
         self.counts += sign * np.bincount(levels, minlength=LEVELS)
         self.sizes += sign * np.bincount(levels, sizes, LEVELS).astype(np.int64)
+
+
+def _load_places(ids: Spans) -> Array:
+    tenants, _ = ids.compact().parted(ord(SCOPE))
+    places: Array = (tenants.hashes() >> np.uint64(32)).astype(np.int64) % _LOAD_PLACES
+    return places

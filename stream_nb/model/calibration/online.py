@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from stream_nb.compiled import Array, kernel, part
-from stream_nb.model.calibration import guards
+from stream_nb.model.calibration import guards, sharing
 from stream_nb.model.calibration.guards import GUARD
 from stream_nb.model.calibration.parameters import (
     SQUARES,
@@ -24,6 +24,7 @@ from stream_nb.model.calibration.parameters import (
     sound,
 )
 from stream_nb.model.calibration.score_rows import ScoreRow, ScoreRows, field_at, read_row
+from stream_nb.model.calibration.sharing import ALONE, HEADS, PARTLY, SHARED
 from stream_nb.model.layout import Row
 from stream_nb.model.steps import Served
 from stream_nb.storage.encoding import Natural, from_bytes, to_bytes
@@ -42,6 +43,7 @@ class SavedCalibration(msgspec.Struct, array_like=True):
     # How many disturbances it has recovered from: for now, and for good.
     previewed: Natural = 0
     settled: Natural = 0
+    head_weights: list[bytes] = []  # like `weights`, for the heads of tenants that depart
 
     @property
     def rank(self) -> tuple[int, int, int]:
@@ -58,6 +60,12 @@ class Parameters(NamedTuple):
     most_streak_weight: float
     guard: Array
     updates: int
+    partly: Array  # like `weights`, for the heads of tenants that depart
+    alone: Array
+    is_own: Array  # by field: whether it holds a tenant's own evidence
+    tenants: Array
+    shares: Array  # room: of the heads, in a step's weights
+    chances: Array  # room: that each head gives to a label
 
 
 class Verdicts(NamedTuple):
@@ -75,6 +83,8 @@ class Calibration:
         self._merged = merged
         self._weights = KeyedParameters(1, 0)
         self._biases = KeyedParameters(0, 0, 0, 0)
+        self._heads = {head: KeyedParameters(0, 0) for head in (PARTLY, ALONE)}
+        self._is_own = np.zeros(0, bool)
         self.streak_weight = np.zeros((1, 2))
         self.guard = np.zeros(1, GUARD)
         self.updates = self.previewed = self.settled = 0
@@ -100,18 +110,27 @@ class Calibration:
     def fit(self, fields: Array, class_keys: Array) -> None:
         self._weights.fit(fields["key"], fields["first_weight"])
         self._biases.fit(class_keys)
+        self._is_own = fields["own_weight"] > 0
+        for head, weights in self._heads.items() if self._is_own.any() else ():
+            weights.fit(fields["key"], sharing.first_weights(fields, head))
 
     def export(self, class_keys: Array) -> SavedCalibration:
         self._biases.fit(class_keys)
         arrays = self._weights.export(), self._biases.export(), to_bytes(self.streak_weight, "<f8")
         recovered = self.previewed, self.settled
-        return SavedCalibration(self.updates, *arrays, self.guard.tobytes(), *recovered)
+        heads = [weights.export() for weights in self._heads.values() if len(weights.keys)]
+        return SavedCalibration(self.updates, *arrays, self.guard.tobytes(), *recovered, heads)
 
     def adopt(self, saved: SavedCalibration, class_keys: Array) -> None:
         self.previewed, self.settled, self.updates = saved.rank
         self.guard[:] = sound(from_bytes(saved.guard, "<f8", 1, GUARD.itemsize // 8)).view(GUARD)
         self.streak_weight[:] = sound(from_bytes(saved.streak_weight, "<f8", 1, 2))
         self._weights.adopt(saved.weights)
+        for weights, stored in zip(
+            self._heads.values(), [*saved.head_weights, b"", b""], strict=False
+        ):
+            if stored or len(weights.keys):
+                weights.adopt(stored)
         self._biases.fit(class_keys)
         self._biases.adopt(saved.biases, self._merged)
 
@@ -137,15 +156,35 @@ class Calibration:
         self.guard[guards.SELECTION] = selection[guards.SELECTION]
 
     def sweep(
-        self, steps: Array, rows: ScoreRows, log_priors: Array, by_name: Array, served: Served
+        self,
+        steps: Array,
+        rows: ScoreRows,
+        log_priors: Array,
+        by_name: Array,
+        served: Served,
+        tenants: Array,
     ) -> Verdicts:
         probabilities, likeliest = np.zeros(log_priors.shape), np.empty(len(steps), np.int64)
         verdicts = Verdicts(probabilities, likeliest, np.empty(len(rows.pool)))
         learned = self._weights.values, self._biases.values, self.streak_weight
         parameters = Parameters(
-            self.enabled, self._biased, *learned, self._most_streak_weight, self.guard, self.updates
+            self.enabled,
+            self._biased,
+            *learned,
+            self._most_streak_weight,
+            self.guard,
+            self.updates,
+            self._heads[PARTLY].values,
+            self._heads[ALONE].values,
+            self._is_own,
+            tenants,
+            np.zeros(HEADS),
+            np.zeros(HEADS),
         )
-        self.updates += _sweep(steps, rows, log_priors, parameters, by_name, served, verdicts)
+        spare = np.empty(len(rows.pool) * (len(tenants) > 1))
+        self.updates += _sweep(
+            steps, rows, log_priors, parameters, by_name, served, verdicts, spare
+        )
         return verdicts
 
 
@@ -158,11 +197,15 @@ def _sweep(
     by_name: Array,
     served: Served,
     verdicts: Verdicts,
+    spare: Array,
 ) -> int:
     pool, used, guard, updates = rows.pool, verdicts.used, parameters.guard[0], 0
     for number in range(len(steps)):
         step = steps[number]
         verdicts.likeliest[number] = -1
+        tenant, heads = parameters.tenants[step.tenant], parameters.shares
+        if step.tenant and step.weight:
+            sharing.count_label(tenant, step)
         if step.is_sparse:
             answer, shares = _most_probable(served, step.served, by_name), served.probabilities
             guards.watch_for_mistakes(guard, shares[step.served], answer, step.label)
@@ -173,6 +216,9 @@ def _sweep(
         for column in range(row.classes):
             today = parameters.biases[column, STREAK]
             pool[row.streaks + column] = served.streaks[step.served, column] if is_late else today
+        heads[SHARED] = 1.0
+        if len(parameters.alone):
+            sharing.write_shares(tenant.leads, heads)
         _weigh(pool, row, parameters, used)
         verdicts.likeliest[number] = row.likeliest
         for column in range(row.classes):
@@ -187,16 +233,49 @@ def _sweep(
             continue
         label = step.label if step.label >= 0 else _most_probable(served, step.served, by_name)
         if label >= 0 and pool[row.log_priors + label] > -math.inf:
-            probability, so_far = used[row.probabilities + label], parameters.updates + updates
+            own = spare if step.tenant else used
+            if step.tenant and not _teach_heads(pool, spare, row, label, step, parameters):
+                updates += 1
+                continue
+            probability, so_far = own[row.probabilities + label], parameters.updates + updates
             is_odd = guards.in_accident(guard, probability, step.live, so_far)
             is_odd |= guards.may_be_reported(guard, step.is_sparse)
             if not is_odd:
                 surprise = -pool[row.log_priors + label]
                 is_odd = guards.in_sorted_run(parameters.biases, label, surprise)
             if not is_odd:
-                _learn(pool, used, row, label, parameters)
+                _learn(pool, own, row, label, parameters)
             updates += 1
     return updates
+
+
+@part
+def _teach_heads(
+    pool: Array, spare: Array, row: ScoreRow, truth: int, step: Row, parameters: Parameters
+) -> bool:
+    """Teaches the heads of departing tenants, each by its share in this tenant's weights.
+
+    Returns whether the label may teach the shared head, whose verdict it leaves in `spare`.
+    """
+    tenant, heads, chances = parameters.tenants[step.tenant], parameters.shares, parameters.chances
+    sharing.write_shares(tenant.leads, heads)
+    shares = heads[SHARED], heads[PARTLY], heads[ALONE]
+    for head in range(HEADS - 1, -1, -1):
+        for other in range(HEADS):
+            heads[other] = other == head
+        _weigh(pool, row, parameters, spare)
+        chances[head] = spare[row.probabilities + truth]
+        weights = parameters.alone if head == ALONE else parameters.partly
+        for number in range(row.fields if head != SHARED else 0):
+            field, scores = field_at(row, number)
+            if head == PARTLY or parameters.is_own[int(pool[field])]:
+                gradient = shares[head] * _gradient(pool, spare, row, scores, truth)
+                _descend(weights, int(pool[field]), gradient, 0.0)
+    is_trusted = (
+        shares[SHARED] > 0.5 and tenant.chance < sharing.WORSE_THAN_GUESSES and not step.is_withheld
+    )
+    sharing.keep_score(tenant, chances, step.live)
+    return bool(is_trusted)
 
 
 @part
@@ -211,17 +290,21 @@ def _most_probable(served: Served, number: int, by_name: Array) -> int:
 @part
 def _weigh(pool: Array, row: ScoreRow, parameters: Parameters, used: Array) -> None:
     """Writes a row's probabilities to `used`, with the biases and weights that gave them."""
-    biases, logits = row.log_priors, row.probabilities
+    biases, logits, heads = row.log_priors, row.probabilities, parameters.shares
     for column in range(row.classes):
         used[biases + column] = 0.0
         # An event that tells us nothing gets the plain prior.
         if parameters.biased and row.fields:
             lean = parameters.streak_weight[0, VALUE] * pool[row.streaks + column]
-            used[biases + column] = parameters.biases[column, VALUE] + lean
+            used[biases + column] = (parameters.biases[column, VALUE] + lean) * heads[SHARED]
         used[logits + column] = pool[row.log_priors + column] + used[biases + column]
     for number in range(row.fields):
         field, scores = field_at(row, number)
         weight = parameters.weights[int(pool[field]), VALUE] if parameters.weighted else 1.0
+        if heads[SHARED] < 1:
+            weight *= heads[SHARED]
+            weight += heads[PARTLY] * parameters.partly[int(pool[field]), VALUE]
+            weight += heads[ALONE] * parameters.alone[int(pool[field]), VALUE]
         used[field] = weight
         for column in range(row.classes):
             used[logits + column] += weight * pool[scores + column]
@@ -240,7 +323,8 @@ def _learn(pool: Array, used: Array, row: ScoreRow, truth: int, parameters: Para
     for number in range(row.fields):
         field, scores = field_at(row, number)
         gradient = _gradient(pool, used, row, scores, truth)
-        _descend(parameters.weights, int(pool[field]), gradient, 0.0)
+        if not parameters.is_own[int(pool[field])]:
+            _descend(parameters.weights, int(pool[field]), gradient, 0.0)
     if parameters.biased:
         gradient = _gradient(pool, used, row, row.streaks, truth)
         _descend(parameters.streak_weight, np.int64(0), gradient, 0.0)

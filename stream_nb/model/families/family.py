@@ -5,6 +5,7 @@ Fields and classes are numbered by the model, so a family's arrays have room for
 
 import enum
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -37,6 +38,7 @@ class Context(NamedTuple):
     edition: int  # of the tokenizer
     field_types: Callable[[], list[str]] = list  # gives each field's
     descriptions: tuple[tuple[str, ...], ...] = ()  # of the classes in the first columns
+    field_keys: Callable[[], Array] = partial(np.zeros, 0, np.uint64)
 
 
 class Size(NamedTuple):
@@ -110,6 +112,7 @@ class Example(NamedTuple):
 
 class Family(Protocol):
     name: ClassVar[str]  # in a saved model
+    counts_other_fields: ClassVar[bool] = False  # as well as its own
 
     def __init__(self, context: Context) -> None: ...
 

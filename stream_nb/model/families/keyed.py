@@ -38,7 +38,6 @@ from stream_nb.model.layout import LEARN, RELEARN, Row, Work, resized
 from stream_nb.settings.model import ModelSettings
 from stream_nb.storage.encoding import Natural, as_view, from_bytes, require
 
-_KEPT_SHARE = 0.75
 _SPARE_SHARE = 0.125  # room past the cap for emptied rows, so that they are cleared in bulk
 _GROWTH = 1.25
 _FORGOTTEN = 2.0**-600  # smaller counts are dropped before they become slow denormals
@@ -60,6 +59,7 @@ class SavedTable(msgspec.Struct):
 
 class KeyedTable(Family):
     part: ClassVar[str]  # its cap is the setting model.max_PART
+    kept_share: ClassVar[float] = 0.75  # of the cap, after a pruning
     cell: ClassVar[np.dtype[np.void]] = CELL  # a family may add columns to it
 
     def __init__(self, context: Context) -> None:
@@ -164,8 +164,10 @@ class KeyedTable(Family):
                 if rows and len(self) + rows > self.cap and pruned_for != first:
                     given = int(np.isin(work.steps["change"][:first], (LEARN, RELEARN)).sum())
                     own = {work.source: serials.get(work.source, 0) + given}
-                    pruned = self._prune(int(self.cap * _KEPT_SHARE), {**serials, **own})
+                    pruned = self._prune(int(self.cap * self.kept_share), {**serials, **own})
                     pruned_for = first
+                if pruned and self.kept_share < 0.5:  # twice what is left would not reach the cap
+                    rows, letters = rows + self.cap, letters + len(self.letters)
                 totals = self._repack(rows, cells, letters)
                 if pruned:
                     self.totals[:] = totals
@@ -273,6 +275,22 @@ class KeyedTable(Family):
             self.rows["total"][rows] = 0
             self.totals[:] = self._repack()
 
+    def insert(self, rows: Array, letters: Array, counts: Array) -> None:
+        """Fills an empty table with another's rows, under these counts by row and class."""
+        places, columns = np.nonzero(counts)
+        sizes = np.bincount(places, minlength=len(rows)).astype(np.int32)
+        listing = Listing(sizes, columns.astype(np.int32), counts[places, columns])
+        self._repack(len(rows), 4 * len(places), int(rows["length"].sum()), capped=False)
+        every = np.arange(counts.shape[1])
+        keyed_rows.add_counts(
+            self.store.index, rows, np.frombuffer(letters.tobytes(), np.uint8), listing, every, 1.0
+        )
+        self.mass[:] = self.totals[:] = self._repack()
+
+    def worth(self) -> Array:
+        """Returns a number for each row, which is 0 for an empty one. Pruning keeps the highest."""
+        return self.rows["total"].copy()
+
     def _listing(self, rows: Array, columns: Array) -> Listing:
         """Lists the rows' counts in these columns, which are numbered in that order."""
         numbers = np.full(self.totals.shape[1], -1)
@@ -283,7 +301,7 @@ class KeyedTable(Family):
         return Listing(listing.sizes, listing.columns[:listed], listing.counts[:listed])
 
     def _prune(self, kept: int, serials: Mapping[int, int]) -> bool:
-        """Keeps the rows with the highest counts and, among equals, the newest.
+        """Keeps the rows of most worth and, among equals, the newest.
 
         Returns whether it emptied any. If so, the table must be repacked for its new totals.
         """
@@ -291,7 +309,7 @@ class KeyedTable(Family):
         if len(self) <= kept:
             return False
         self.pruned_rows += len(self) - kept
-        totals, dropped = self.rows["total"].copy(), len(self.rows) - kept
+        totals, dropped = self.worth(), len(self.rows) - kept
         highest = np.partition(totals, dropped - 1)[dropped - 1]
         (lower,), (equal,) = np.nonzero(totals < highest), np.nonzero(totals == highest)
         self.rows["total"][np.append(lower, equal[: dropped - len(lower)])] = 0

@@ -4,6 +4,7 @@ from stream_nb.errors import StateError
 from stream_nb.model.families import bernoulli, descriptions, dirichlet, gaussian, pairs, poisson
 from stream_nb.model.families.family import Family
 from stream_nb.model.families.multivariate.family import Multivariate
+from stream_nb.model.tenants.own_counts import OwnCounts
 from stream_nb.settings.model import FeatureSettings
 
 # The first that counts a field gets it.
@@ -16,6 +17,7 @@ FAMILIES: list[type[Family]] = [
     Multivariate,  # after the texts, which tell it what is part of a flood
     pairs.Pairs,
     descriptions.Descriptions,
+    OwnCounts,
 ]
 
 

@@ -17,6 +17,7 @@ from stream_nb.model.input.features import ENCODED, pack, unpack
 from stream_nb.model.input.scalars import category
 from stream_nb.model.layout import EMBEDDING, VECTOR_NUMBERS
 from stream_nb.settings.model import FeatureSettings
+from stream_nb.tenancy import prefix_of
 
 _RECENT_TEXTS = 256  # Python code predicts an example and then learns it, and spam comes in copies
 
@@ -75,7 +76,10 @@ class Embedder:
             for place, text in texts.items():
                 events[place][vector_name] = vectors[text]
             changed.update(texts)
-        return [pack(events[n]) if n in changed else own for n, own in enumerate(packed)]
+        return [
+            prefix_of(own) + pack(events[n]) if n in changed else own
+            for n, own in enumerate(packed)
+        ]
 
     def _vectors(self, name: str, texts: list[str]) -> dict[str, Ext]:
         recent = self._recent

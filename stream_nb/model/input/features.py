@@ -1,6 +1,7 @@
 """An event's features, flat and packed.
 
-Packed features are one MessagePack map of names to booleans, numbers, strings and vectors.
+Packed features are one MessagePack map of names to booleans, numbers, strings and vectors. A
+tenant's name may come before it.
 """
 
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from msgspec.msgpack import Ext
 from stream_nb.compiled import Array
 from stream_nb.errors import BadEvent, StateError, quoted
 from stream_nb.model.layout import EMBEDDING, VECTOR_NUMBERS
+from stream_nb.tenancy import prefix_of
 
 Scalar = str | float | int | bool | None
 Value = Scalar | Ext
@@ -45,7 +47,7 @@ def _narrowed(value: Value) -> Value:
 def unpack(packed: bytes, *, embeddings: bool = False) -> Flat:
     """Returns the features as they came, unless the `embeddings` that were added are wanted."""
     try:
-        flat: Flat = _decode(packed)
+        flat: Flat = _decode(packed[len(prefix_of(packed)) :])
     except (msgspec.DecodeError, UnicodeError):
         raise StateError("the stored features of an event are corrupt") from None
     if embeddings or ord(ENCODED) not in packed:

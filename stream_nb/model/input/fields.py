@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_nb.compiled import Array
 from stream_nb.model import layout
 from stream_nb.model.families import registry
 from stream_nb.model.generations import Generations
 from stream_nb.model.input.embedding import Embedder
 from stream_nb.model.input.features import ENCODED, MEMBER
 from stream_nb.model.layout import FIELD, name_key, resized
+from stream_nb.model.tenants.own_counts import KINDS
 from stream_nb.settings.model import REST, FeatureSettings, ModelSettings
 
 # Proportional smoothing's prior count, for each class.
@@ -60,7 +62,8 @@ class Field(NamedTuple):
 # No feature has these fields. Their names are what explanations show.
 INTERACTIONS = Field("(interactions)", "pairs"), Field("(interactions)", "covariance")
 DESCRIPTIONS = Field("(descriptions)", "descriptions")
-DERIVED = (*INTERACTIONS, DESCRIPTIONS)
+OWN_FIELDS = tuple(Field("(this tenant)", kind) for kind in KINDS)
+DERIVED = (*INTERACTIONS, DESCRIPTIONS, *OWN_FIELDS)
 
 
 class Fields:
@@ -81,6 +84,10 @@ class Fields:
 
     def types(self) -> list[str]:
         return [field.type for field in self.names]
+
+    def keys(self) -> Array:
+        keys: Array = self.rows["key"]
+        return keys
 
     def declaration(self, name: str) -> FeatureSettings | None:
         return self._declared.get(name, self._declared.get(REST))

@@ -13,6 +13,7 @@ from stream_nb.model.layout import (
     combine,
     hash_span,
 )
+from stream_nb.tenancy import MARKER
 
 FLOAT_TAG = 0xCB
 _LARGEST = 1e100  # its square, times the largest weight, must stay finite
@@ -21,6 +22,8 @@ _LARGEST = 1e100  # its square, times the largest weight, must stay finite
 @part
 def read_width(text: Array, position: int, end: int) -> tuple[int, int]:
     """Returns how many features an event has (-1 if it is corrupt), and where the first starts."""
+    if position + 1 < end and text[position] == MARKER:
+        position += 2 + int(text[position + 1])
     return _length(text, position, end, False)
 
 

@@ -48,6 +48,11 @@ def describe(
             for field in INTERACTIONS
             if field in model.fields.ids
         },
+        **(
+            {"tenant_count": tenants}
+            if (tenants := int(np.count_nonzero(model.tenants.rows["labels"])))
+            else {}
+        ),
         "encoders": dict(model.embedder.digests),
         "telling": {
             name: [feature._asdict() for feature in found]

@@ -11,6 +11,7 @@ from stream_nb.model import layout
 from stream_nb.model.calibration.score_rows import field_at, read_row, trust_in_counts
 from stream_nb.model.input.spellings import spelling
 from stream_nb.model.model import Model, Scores
+from stream_nb.model.tenants.own_counts import KINDS
 
 Part = dict[str, Any]
 
@@ -20,6 +21,7 @@ _WHOLES = {
     "vector": "(a vector)",
     "pairs": "(pairs of values)",
     "covariance": "(the numbers together)",
+    **{kind: f"(its {kind})" for kind in KINDS},
 }
 
 

@@ -7,16 +7,22 @@ import numpy as np
 
 from stream_nb.errors import quoted
 from stream_nb.model.families.family import SLACK, Example
+from stream_nb.model.families.floods import FAINT
 from stream_nb.model.input.features import unpack
 from stream_nb.model.layout import Work
 from stream_nb.model.model import Model
 
 
 def objection(
-    model: Model, features: bytes, column: int, stamp: float, weight: float
+    model: Model,
+    features: bytes,
+    column: int,
+    stamp: float,
+    weight: float,
+    is_withheld: bool = False,
 ) -> str | None:
     """Returns the reason why this example cannot have been learned, or None if it can."""
-    clock = model.clock
+    clock, weight = model.clock, weight * (FAINT if is_withheld else 1.0)
     if clock.half_life:
         if stamp > clock.now:
             return "nothing was learned as late as that"
@@ -25,6 +31,7 @@ def objection(
     if not model.classes.labels[column] or others < -SLACK:
         return "the class has no such label left"
     work = model.score([features], [clock.latest]).work
+    work.steps["is_withheld"] = is_withheld
     example = Example(work, column, weight, others, clock.scale)
     names = _uncounted(model, features, work)
     for family in model.in_use:

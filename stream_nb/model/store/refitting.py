@@ -7,9 +7,12 @@ the latest events, goes back to the calibration that the model began with, and l
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from stream_nb.model.model import Model
 from stream_nb.model.steps import REPORTED_WEIGHT, Steps
 from stream_nb.model.store import saved
+from stream_nb.tenancy import tenant_of
 
 MOST_EXAMPLES = 4096  # about twice what calibration remembers
 
@@ -24,6 +27,7 @@ class Example(NamedTuple):
     stamp: float  # in the model's clock
     is_fair: bool = True  # it may teach calibration
     is_reported: bool = False  # it is a reported mistake, and weighs less
+    is_withheld: bool = False  # the shared counts have taken it only faintly
 
 
 def refit(model: Model, examples: Sequence[Example]) -> None:
@@ -44,7 +48,11 @@ def refit(model: Model, examples: Sequence[Example]) -> None:
         teach(copy, latest, unlearn=True)
         copy.clock.ticks -= len(latest) * clock.in_labels
     copy.calibration.start_over(model.calibration, copy.classes.keys)
+    # The other tenants' standings rest on more labels than they have among these.
+    unsettled = model.tenants.unsettled() & {tenant_of(own.features) or "" for own in latest}
+    copy.tenants.forget_standings(np.array([*map(copy.tenants.number, unsettled)], int))
     teach(copy, latest[::-1], calibrate=True)
+    model.tenants.take_over(copy.tenants, unsettled)
     model.fit()
     model.calibration.take_over(copy.calibration, model.classes.keys, len(latest))
 
@@ -54,10 +62,11 @@ def teach(
 ) -> None:
     for batch in _batches(model, examples):
         steps, weights = Steps(0, 0, None), []  # with no count of its own, it keeps the stamps
-        for features, label, stamp, is_fair, is_reported in batch:
+        for features, label, stamp, is_fair, is_reported, is_withheld in batch:
             if (name := model.classes.merged(label)) is None:
                 continue
             weights.append(REPORTED_WEIGHT if is_reported else 1.0)
+            steps.withheld += [len(steps)] * is_withheld
             if unlearn:
                 steps.unlearn(features, model.classes.add(name), stamp)
             else:

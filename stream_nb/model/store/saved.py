@@ -16,9 +16,10 @@ from stream_nb.model.families.family import Origin, Placing, Stored, stored_coun
 from stream_nb.model.forgetting import Clock, era_factor
 from stream_nb.model.generations import Generations
 from stream_nb.model.input.characters import ROLES
-from stream_nb.model.input.fields import DERIVED, Field
+from stream_nb.model.input.fields import DERIVED, OWN_FIELDS, Field
 from stream_nb.model.model import Model
 from stream_nb.model.store import fingerprint
+from stream_nb.model.tenants.roster import SavedTenants
 from stream_nb.settings import Settings
 from stream_nb.settings.loading import validate_settings
 from stream_nb.storage import encoding
@@ -52,11 +53,16 @@ class SavedModel(msgspec.Struct):
     former_merges: dict[str, tuple[str | None, dict[int, Natural]]] = {}
     encoders: dict[str, str] = {}  # by the name of each text that has one: its digest
     interacts: bool = False  # its interactions hold the labels from their fields' revision on
+    tenants: SavedTenants | None = None
+
+    @property
+    def sections(self) -> dict[str, dict[str, Any]]:
+        return self.settings | ({"events": {"tenant": self.tenants.path}} if self.tenants else {})
 
     def own_settings(self) -> Settings:
         try:
             require(set(self.settings) <= fingerprint.SECTIONS, "it has unknown sections")
-            return validate_settings(self.settings)
+            return validate_settings(self.sections)
         except InputError as error:
             raise StateError(f"its settings cannot be read: {error}") from None
 
@@ -119,6 +125,7 @@ def export(model: Model, keep: Callable[[Field], bool] = lambda field: True) -> 
         former_merges=dict(classes.former_merges),
         encoders=dict(sorted(model.embedder.digests.items())),
         interacts=model.settings.model.interacts,
+        tenants=model.tenants.export(path) if (path := model.settings.tenant_path) else None,
     )
 
 
@@ -203,15 +210,25 @@ def add(model: Model, saved: SavedModel, origin: Origin, *, labels: bool = True)
     if labels:
         np.add.at(model.classes.labels, columns[kept], by_class[kept])
         np.add.at(model.classes.weights, columns[kept], weights[kept] * factor)
+        if saved.tenants:
+            model.tenants.merge(saved.tenants)
+    else:
+        fields[[field == OWN_FIELDS[-1] for field in saved.field_names()]] = -1
     model.classes.settle()
     families = np.append(model.fields.rows["family"], -1)[fields]
     for number in sorted(set(families.tolist()) - {-1}):
-        family, own = model.families[number], np.where(families == number, fields, -1)
+        family, own = model.families[number], fields.copy()
+        own[(families != number) & (not family.counts_other_fields)] = -1
         stored = saved.tables.get(family.name, {"sums": saved.moments})
         family.add(stored, Placing(own, columns, factor, origin, model.serials, model.clock.scale))
 
 
 def _usable(saved: SavedModel, own: Settings, settings: Settings) -> SavedModel:
+    if saved.tenants and saved.tenants.names and not settings.tenant_path:
+        raise StateError(
+            "it was learned from tenants, and would show each the others' classes; set "
+            f"events.tenant = {quoted(saved.tenants.path)} again"
+        )
     try:
         fingerprint.check_fingerprint(own, settings, saved.field_names(), saved.encoders)
     except fingerprint.ChangedMeaning:
@@ -237,7 +254,8 @@ def _add_fields(model: Model, saved: SavedModel, origin: Origin) -> Array:
     fields, numbers = model.fields, np.full(len(saved.fields), -1)
     interacts = keeps_interactions(model, saved)
     for place, field in enumerate(saved.field_names()):
-        if interacts if field.is_derived else model.converter.counts(field.declared_as):
+        is_wanted = interacts or (field in OWN_FIELDS and model.has_tenants)
+        if is_wanted if field.is_derived else model.converter.counts(field.declared_as):
             numbers[place] = number = fields.add(field)
             if origin is not Origin.OTHER:
                 own = origin is Origin.SAVED and saved.born

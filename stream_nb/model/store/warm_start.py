@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stream_nb.model.families.family import Origin
 from stream_nb.model.input.characters import EDITION
-from stream_nb.model.input.fields import INTERACTIONS, Field
+from stream_nb.model.input.fields import INTERACTIONS, OWN_FIELDS, Field
 from stream_nb.model.layout import RICH
 from stream_nb.model.model import Model
 from stream_nb.model.store import fingerprint, saved
@@ -76,6 +76,8 @@ def _inheriting(parent: Model, settings: Settings) -> tuple[Model, bool]:
     def is_inherited(field: Field) -> bool:
         if field.type == "embedding" and field.declared_as in encoded:
             return False
+        if field in OWN_FIELDS:
+            return True
         return not changed if field.is_derived else field.part not in changed
 
     stored = saved.export(parent, is_inherited)

@@ -265,7 +265,8 @@ function showCard(card, revisits, isBrief = false) {
   showChoices(card);
   for (const id of ["about", "texts", "fields", "legend"]) $(id).replaceChildren();
   if (!card) return;
-  const about = [isolated(card.id.startsWith("sha:") ? "" : card.id)];
+  const about = [isolated(card.own_id.startsWith("sha:") ? "" : card.own_id)];
+  if (card.tenant) about.push(element("b", {}, isolated(card.tenant)));
   if (card.time) about.push(new Date(1000 * card.time).toLocaleString([], { timeZoneName: "short" }));
   if (card.is_audited) about.push(element("b", {}, "Audit: the model's guess is hidden"));
   if (card.label !== null) {

@@ -25,7 +25,7 @@ def amount_warnings(
     if not records:
         return
     keys = schema_of(settings, input_of(records[0]))
-    roles = (keys.id, keys.label, keys.time, keys.label_source)
+    roles = (keys.id, keys.label, keys.time, keys.label_source, keys.tenant)
     for name, values in tabulate(records, builder).features.items():
         if name in roles or declared_type(name, settings) or not (known := present(values)):
             continue

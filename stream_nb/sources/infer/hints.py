@@ -1,5 +1,7 @@
 """Tells when a log would gain from an encoder, or from a list of classes."""
 
+import re
+import shlex
 import statistics
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +12,11 @@ from stream_nb.sources.infer.sample import present
 from stream_nb.sources.infer.survey import Survey
 from stream_nb.sources.infer.trial import Trial
 
+_TENANT = re.compile(
+    r"(.*\.)?(tenant|account|customer|client|company|org|organi[sz]ation|workspace|mailbox)"
+    r"([ _.-]?(id|name|key))?",
+    re.IGNORECASE,
+)
 _SHORT_TEXT = range(4, 100)  # words: fewer are a name, and an encoder reads no more
 _FEW_LABELS = 500  # for each class; with more, the tokens have met most wordings
 _LITTLE_TO_GAIN = 0.9  # of accuracy
@@ -22,6 +29,11 @@ def add_hints(
     plan.labelled = bool(classes)
     if not classes:
         yield "The log has no labels. To get answers before the first, fill in [classes]."
+    if not plan.settings().tenant_path and (name := _tenant_like(events)):
+        yield (
+            f"If {quoted(name)} says which of your customers an event belongs to, and they may "
+            f"label in different ways, run again with --set events.tenant={shlex.quote(name)}."
+        )
     few = classes.total() / events.draw.share <= _FEW_LABELS * len(classes)
     encoded = plan.has_vectors or any("encoder" in keys for keys in plan.declared.values())
     if few and trial.accuracy < _LITTLE_TO_GAIN and not encoded:
@@ -35,6 +47,17 @@ def add_hints(
             "If the text is English, run `pip install 'stream-nb[embeddings]'` and uncomment the "
             "draft's `encoder` line."
         )
+
+
+def _tenant_like(events: Survey) -> str | None:
+    """Only its name can tell a tenant from any other category."""
+    for name, values in events.sample.features.items():
+        known = present(values)
+        if _TENANT.fullmatch(name) and 1 < len(set(map(str, known))) <= len(values) / 2 < len(
+            known
+        ):
+            return name
+    return None
 
 
 def _short_text(plan: ProposedConfig, events: Survey) -> str | None:

@@ -29,6 +29,7 @@ _MOVED: dict[str, dict[str, tuple[str, str]]] = {
 
 _ADDED = {
     "classes": None,
+    "tenant": None,
     "interactions": True,
     "merge_classes": None,
     "thresholds": None,

@@ -26,7 +26,7 @@ _OLD_MARK = struct.Struct("<d???")
 _UNRECORDED = b"\xff"  # version 1 kept no action
 _WAITING, _LABELLED = 2, 3
 
-_EVENT = struct.Struct("<5I2H3d3qdq2i3B4?")
+_EVENT = struct.Struct("<6I3d3qdq2i3B5?")
 _LABEL = struct.Struct("<2d2H3?")
 _MARK = struct.Struct("<2dq5?")
 _ENTRY = struct.Struct("<I2Hd?")
@@ -54,7 +54,7 @@ def _commit(commit: Any, partition: int) -> Any:
     progress, _, classes, updates, features, calibrations = whole
     updates = np.frombuffer(updates, _UPDATE).copy()
     updates["f4"][updates["f4"] < 0] = partition
-    packed = _widened(updates.tobytes(), _UPDATE.itemsize, b"\0\1")  # not reported, and old
+    packed = _widened(updates.tobytes(), _UPDATE.itemsize, b"\0\0\1")  # only marked as old
     return [_progress(progress, partition), {}, classes, packed, features, calibrations]
 
 
@@ -165,10 +165,10 @@ def _record(entry: Any, partition: int, decide: Decide) -> bytes:
     body = b"".join([key, features, served, label, learned, *labels, *texts])
     head = _EVENT.pack(
         *(_EVENT.size + len(body), len(features), len(served)),
-        *(len(key), 0, len(label), len(learned)),
+        *(len(key), len(label), len(learned)),
         *(time, _or_nan(date), seen, 0, version, outcome, tick, serial),
         *(partition if origin < 0 else origin, len(_decode(features)) if features else 0),
-        *(state, len(history), 0, date is not None, retired, False, False),
+        *(state, len(history), 0, date is not None, retired, False, False, False),
     )
     return head + body
 

@@ -20,6 +20,9 @@ from stream_nb.worker.monitoring.exposition import PREFIX, counter, counters, ga
 from stream_nb.worker.monitoring.monitor import Monitor
 from stream_nb.worker.monitoring.quality import BINS
 
+_WORST_TENANTS, _LEAST_TENANT_LABELS = 20, 20
+
+
 _CAPS = (
     "vocabulary",
     "category_values",
@@ -130,6 +133,9 @@ class WorkerCollector(Collector):
         yield counters("revisions", text, _CHANGE_LABELS, series)
         yield from monitor.decisions.metrics(list(zeros))
         yield from monitor.automation.metrics(list(zeros))
+        worst = monitor.tenants.worst_first(_LEAST_TENANT_LABELS, _WORST_TENANTS).items()
+        text = "The accuracy on a tenant's latest labels, for the worst tenants of this worker."
+        yield gauge("tenant_accuracy_ratio", text, {n: own.accuracy for n, own in worst}, "tenant")
         if decision.loss:
             text = "Realised cost of the served decisions."
             yield SummaryMetricFamily(f"{PREFIX}cost", text, tally.cost_count, tally.cost_sum)  # type: ignore[arg-type]

@@ -23,6 +23,7 @@ from stream_nb.engine.store.retention import KEPT
 from stream_nb.metrics.drift import DriftDetector
 from stream_nb.metrics.estimates import ACCURACY
 from stream_nb.metrics.tally import Tally
+from stream_nb.metrics.tenants import TenantTally
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.worker.monitoring.automation import AutomationWatch
@@ -39,6 +40,7 @@ _LIVE_SECONDS = 120
 _WARNING_SECONDS = 10
 _LABELS_TO_KNOW_CLASSES = 20
 _UNCONFIGURED_SOURCES = 20  # get a series of their own; later ones share one
+_TENANT_LABELS = 200  # about so many of a tenant's latest make up its accuracy
 _OTHER_SOURCES = "(other)"
 _QUICK = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _BUCKETS = {
@@ -74,6 +76,7 @@ class Monitor:
         self.fields = FieldWatch()
         self.decisions = DecisionWatch(settings)
         self.automation = AutomationWatch(settings)
+        self.tenants = TenantTally(_TENANT_LABELS)
         self._reviews = reviews.ReviewWatch()
         self.withheld = {"only_mistakes": False, "only_reviews": False}  # figures, by reason
         self.verdicts_by_source: Counter[tuple[str, str]] = Counter()
@@ -234,6 +237,8 @@ class Monitor:
     def _add_quality(self, result: Result) -> None:
         run = result.answer
         self.revisions.revise(run.revisions)
+        if result.plan.purged and not result.plan.purged[0]:
+            self.tenants.forget(result.plan.purged[1])
         self.decisions.add(result)
         self.automation.add_labels(run)
         for (source, verdict), count in dissent.verdicts(result).items():
@@ -241,6 +246,8 @@ class Monitor:
         if not result.outcomes:
             return
         self.tally.add(result.outcomes)
+        if run.model.has_tenants:
+            self.tenants.add(run.model.tenants.names, run.tenants, run.outcomes)
         losses, weights = result.outcomes.log_losses, result.outcomes.rows["weight"]
         self.histograms["log_loss"].add(losses[~np.isnan(losses)], weights[~np.isnan(losses)])
         for drift in self._drift.watch(result.outcomes) if self.windows.are_fair else ():

@@ -25,11 +25,19 @@ def main():
     add("--seed", type=int, default=1)
     add("--only", nargs="+", metavar="WORD", help="just the faults with one of these in their name")
     add("--default-timeouts", action="store_true", help="slower, but pauses are as a user's")
+    add("--tenants", action="store_true", help="deal the events to three tenants")
     add("--without", choices=SAFEGUARDS, help="take this out, to see the run fail")
     given = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="stream-nb-faults-"))
     print(f"The workers' logs are in {folder}", file=sys.stderr)
-    plan = Plan(given.client, given.routing, given.seed, given.without, given.default_timeouts)
+    plan = Plan(
+        given.client,
+        given.routing,
+        given.seed,
+        given.without,
+        given.default_timeouts,
+        given.tenants,
+    )
     with brokers.three(given.default_timeouts) if given.brokers == 3 else brokers.one() as cluster:
         faults = drawn(given.faults, given.seed, cluster.FAULTS, given.only)
         figures, wrong, (pause, cause) = run(cluster, folder, plan, faults)

@@ -13,7 +13,7 @@ from tests.worker.fault_run.traffic import BAD
 FEATURES = {"text": {"type": "text", "tokenizer": "words"}}  # few rows, so snapshots stay frequent
 
 
-def audit(group, tables):
+def audit(group, tables, tenants):
     """`tables` has each live worker's counts. Returns the run's figures, and what is wrong."""
     kafka = group.kafka
     records = [record for topic in kafka.input for record in group.read(topic)]
@@ -21,7 +21,7 @@ def audit(group, tables):
     good = [record for record in records if record.value not in BAD]
     bad = [record.place for record in records if record.value in BAD]
     asked = [record.place for record in good if is_unlabelled(json.loads(record.value))]
-    replay = Stream(features=FEATURES)
+    replay = Stream(features=FEATURES, events={"tenant": "tenant"} if tenants else {})
     replay.send(*(record.value for record in good))
 
     sources = [prediction["source"] for prediction in group.predictions()]

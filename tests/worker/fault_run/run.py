@@ -59,6 +59,7 @@ class Plan(NamedTuple):
     seed: int = 1
     without: str | None = None
     default_timeouts: bool = False
+    tenants: bool = False
 
 
 def drawn(count, seed, broker_faults, only=None):
@@ -97,8 +98,9 @@ def run(cluster, folder, plan, faults):
     with ForkingGroup(kafka, folder, partitions=0) as group:
         group.broker.create_topic(events, PARTITIONS, {})
         group.broker.create_topic(labels, LABEL_PARTITIONS if by_id else PARTITIONS, {})
+        settings = (*settings, *["events.tenant=tenant"] * plan.tenants)
         trial = Run(cluster, group, Rig(folder, kafka, plan.without), settings, plan.seed)
-        traffic = Traffic(kafka, PARTITIONS, plan.routing, plan.seed)
+        traffic = Traffic(kafka, PARTITIONS, plan.routing, plan.seed, plan.tenants)
         tables, on_disk, amiss = {}, 0, []
         try:
             trial.settle()
@@ -112,7 +114,7 @@ def run(cluster, folder, plan, faults):
                 worker.stop()
         except WorkerQuit as error:  # The audit may tell why.
             amiss.append(str(error))
-        figures, wrong = audit(group, tables)
+        figures, wrong = audit(group, tables, plan.tenants)
         figures["percent of events on disk"] = on_disk
         return figures, amiss + wrong, _longest(traffic.pauses, trial.began)
 

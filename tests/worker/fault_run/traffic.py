@@ -29,9 +29,9 @@ class Traffic:
     gets them.
     """
 
-    def __init__(self, kafka, partitions, routing, seed):
+    def __init__(self, kafka, partitions, routing, seed, tenants):
         self._kafka = kafka.model_copy(update={"client": "confluent", "options": _IMPATIENT})
-        self._records = _records(kafka, routing, seed)
+        self._records = _records(kafka, routing, seed, tenants)
         self._done = threading.Event()
         self._threads = [
             threading.Thread(target=it, daemon=True) for it in (self._send, self._read)
@@ -82,12 +82,13 @@ class Traffic:
         self._asked[number] = float(dict(record.headers)["tracestate"].removeprefix(b"sent="))
 
 
-def _records(kafka, routing, seed):
+def _records(kafka, routing, seed, tenants):
     rng, (events, labels) = random.Random(seed), kafka.input
     for part in itertools.count(seed * 10**6):
         dates, start = {}, time.time()
         for event in as_they_arrive(500, part):
             topic, key = events if "features" in event else labels, event["id"].encode()
+            event = event | ({"tenant": sum(key) % 3} if tenants else {})
             if routing == "id":
                 # Without a key, an id's labels may pass each other, and only dates tell their
                 # order. A record that is delivered again keeps its date.

@@ -43,6 +43,8 @@ def column_keys(
             cure += ", or draft a config for all the files with `stream-nb init`"
         return file.error(f"no {role} column {quoted(path)} among {found}; {cure}")
 
+    if events.tenant and absent(events.tenant):
+        raise lacking("tenant", events.tenant)
     if reading.only_labels and absent(events.id):
         raise lacking("id", events.id)
     if absent(events.label) and reading.only_labels:
@@ -71,7 +73,14 @@ def column_keys(
 
 def _roles(settings: Settings) -> list[str]:
     events = settings.events
-    return ["retract", events.label_source or "", events.time, events.id, events.label]
+    return [
+        "retract",
+        events.label_source or "",
+        events.tenant or "",
+        events.time,
+        events.id,
+        events.label,
+    ]
 
 
 def with_features_apart(body: dict[str, object], settings: Settings) -> dict[str, object]:

@@ -113,7 +113,7 @@ class RowConverter:
         if key in self._numeric and declared_type(key, self._settings) is None:
             return values
         distinct = list(dict.fromkeys(value for value in values if value is not None))
-        if key in (events.id, events.label, events.time) or key in self._numeric:
+        if key in (events.id, events.label, events.time, events.tenant) or key in self._numeric:
             return distinct if len(distinct) > 1 else next(iter(distinct), None)
         return list(map(str, distinct)) or None
 
@@ -132,7 +132,7 @@ class RowConverter:
 
     def _holds_numbers(self, key: str, texts: list[str]) -> bool:
         events = self._settings.events
-        if key in ("", events.label, events.id, events.time):
+        if key in ("", events.label, events.id, events.time, events.tenant):
             return False
         declared = declared_type(key, self._settings)
         return declared in NUMERIC_TYPES or (declared is None and cell_kinds.holds_numbers(texts))
@@ -145,7 +145,7 @@ class RowConverter:
             return cell_kinds.label_value
         if key == events.time:
             return time_reader(sample, self._file, self._reading)
-        if key == events.id or declared in ("category", "text"):
+        if key in (events.id, events.tenant) or declared in ("category", "text"):
             return str
         if key in self._numeric:
             if len(units := cell_kinds.units_of(set(self._numeric[key]))) > 1:
