@@ -18,6 +18,7 @@ SPEEDS = {
     "throughput": "live.throughput",
     "latency": "live.latency",
     "challenger": "group.challenger",
+    "many-tenants": "tenants.scale",
     "learning-speed": "learning.speed",
 }
 SUITES = {
@@ -30,6 +31,7 @@ SUITES = {
     "learning-tables": "learning.tables",
     "review-choices": "review.choices",
     "review-waits": "review.waits",
+    "tenants": "tenants.accuracy",
     **SPEEDS,
     "following": "internals.following",
     "api": "group.api",

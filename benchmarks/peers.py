@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from river import feature_extraction, naive_bayes
@@ -106,22 +106,26 @@ def wabbit_features(features: Event) -> str:
 class Wabbit:
     """Uses default settings. Unlike the others, it must be told the classes in advance."""
 
-    def __init__(self, classes: list[str]) -> None:
+    def __init__(
+        self, classes: list[str], options: str = "", line: Callable[[Event], str] | None = None
+    ) -> None:
+        """`line` gives the namespaces of an example, after the first bar."""
         from vowpalwabbit import Workspace
 
         self._classes, self._binary = classes, len(classes) == 2
         kind = "--link logistic" if self._binary else f"--oaa {len(classes)} --probabilities"
-        self._model: Any = Workspace(f"--loss_function logistic {kind} --quiet")
+        self._model: Any = Workspace(f"--loss_function logistic {kind} {options} --quiet")
+        self._line = line or (lambda features: f" {wabbit_features(features)}")
 
     def predict(self, features: Event) -> dict[str, float]:
-        answer = self._model.predict(f"| {wabbit_features(features)}")
+        answer = self._model.predict(f"|{self._line(features)}")
         shares = [1 - answer, answer] if self._binary else answer
         return dict(zip(self._classes, shares, strict=True))
 
     def learn(self, features: Event, label: str) -> None:
         index = self._classes.index(label)
         target = 2 * index - 1 if self._binary else index + 1
-        self._model.learn(f"{target} | {wabbit_features(features)}")
+        self._model.learn(f"{target} |{self._line(features)}")
 
 
 def wabbit_loop(events: list[Event]) -> Iterator[dict[str, float]]:
