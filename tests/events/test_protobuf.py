@@ -124,6 +124,27 @@ def test_a_schema_as_confluents_registry_prints_it(registry):
     assert features(event) == {"counts.x": 3, "price": 12.5}
 
 
+def test_debeziums_decimal_may_have_a_scale_of_zero_which_is_left_out(registry):
+    schema = """
+        syntax = "proto3";
+        message Envelope {
+          Value after = 1;
+          string op = 2;
+          message Value {
+            VariableScaleDecimal price = 1;
+            repeated VariableScaleDecimal fees = 2;
+            VariableScaleDecimal unset = 3;
+            message VariableScaleDecimal { int32 scale = 1; bytes value = 2; }
+          }
+        }
+    """
+    publish(registry, 7, schema, "PROTOBUF")
+    row = b"\x0a\x03\x12\x01\x2a" + b"\x12\x05\x08\x01\x12\x01\xfb" + b"\x12\x03\x12\x01\x00"
+    change = b"\0\x0a" + bytes([len(row)]) + row + b"\x12\x01c"
+    event = built(builder_with(registry, events={"envelope": "debezium"}), framed(7, change))
+    assert given(event) == {"price": 42, "fees.0": -0.5, "fees.1": 0}
+
+
 @pytest.mark.parametrize(
     ("payload", "detail"),
     [

@@ -5,6 +5,7 @@ import json
 import ssl
 import sys
 import uuid
+from urllib.parse import quote
 
 import pytest
 
@@ -149,6 +150,71 @@ def test_each_topic_gets_the_schema_of_its_own_context(registry):
     builder, value = builder_with(registry), framed(7, avro("string", "a"))
     assert features(built(builder, value, source="places")) == {"town": "a"}
     assert features(built(builder, value, source="senders")) == {"domain": "a"}
+
+
+def put_in_context(registry, subject, schema, *references):
+    listed = [{"name": name, "subject": it, "version": 1} for name, it in references]
+    page = {"schema": json.dumps(schema), "references": listed}
+    registry.pages[f"/subjects/{quote(subject, safe='')}/versions/1"] = page
+
+
+@pytest.mark.parametrize("told_by", ["the answer", "the id's subjects", "the guid's ids"])
+def test_references_are_resolved_in_the_schemas_own_context(registry, told_by):
+    # The default context has a "sender" too, whose field is named "domain".
+    put_in_context(registry, ":.eu:sender", record_schema("Sender", country="string"))
+    page = registry.pages[f"/schemas/guids/{GUID}"] = PAGES["/schemas/ids/4"]
+    value, headers = MAIL, []
+    if told_by == "the answer":
+        registry.pages["/schemas/ids/4"] = page | {"subject": ":.eu:events-value"}
+    elif told_by == "the id's subjects":
+        path = "/schemas/ids/4/subjects?subject=events-value&deleted=true"
+        registry.pages[path] = [":.eu:events-value"]
+    else:
+        registry.pages[f"/schemas/guids/{GUID}/ids"] = [{"context": ".eu", "id": 4}]
+        value, headers = MAIL[5:], BY_GUID
+    event = built(builder_with(registry), value, headers=headers)
+    assert features(event) == {"sender.country": "example.org"}
+
+
+def test_a_reference_to_another_context_takes_its_own_references_from_there(registry):
+    listed = [{"name": "Sender", "subject": ":.shared:sender", "version": 1}]
+    page = PAGES["/schemas/ids/4"] | {"subject": ":.eu:events-value", "references": listed}
+    registry.pages["/schemas/ids/4"] = page
+    sender = record_schema("Sender", at="Place")
+    put_in_context(registry, ":.shared:sender", sender, ("Place", "geo/place"))
+    put_in_context(registry, ":.shared:geo/place", record_schema("Place", town="string"))
+    put_in_context(registry, ":.eu:geo/place", record_schema("Place", street="string"))
+    assert features(built(builder_with(registry), MAIL)) == {"sender.at.town": "example.org"}
+
+
+def test_a_context_is_guessed_only_where_the_registry_will_not_tell(registry):
+    registry.faults["/schemas/ids/4/subjects"] = 503, b""
+    with pytest.raises(Unavailable):
+        built(builder_with(registry), MAIL)
+    for status in (403, 404):
+        registry.faults["/schemas/ids/4/subjects"] = status, {"error_code": status}
+        assert features(built(builder_with(registry), MAIL)) == {"sender.domain": "example.org"}
+
+
+@pytest.mark.parametrize("code", [40401, 40402, 40403])
+def test_each_of_the_registrys_codes_for_a_missing_schema_rejects_the_record(registry, code):
+    registry.faults["/schemas/ids/9"] = 404, {"error_code": code, "message": "Not found"}
+    assert "no schema 9" in built(builder_with(registry), framed(9, b"a")).detail
+
+
+def test_apicurios_old_address_gets_the_new_one(registry):
+    registry.faults["/apis/ccompat/v6/schemas/ids/1"] = 404, b"<html>not found</html>"
+    with pytest.raises(Unavailable, match="ends in /apis/ccompat/v7"):
+        built(builder_for(registry={"url": f"{registry.url}/apis/ccompat/v6"}), PAID)
+
+
+def test_debeziums_decimals_of_any_scale_are_numbers_wherever_they_lie(registry):
+    number = record_schema("io.debezium.data.VariableScaleDecimal", scale="int", value="bytes")
+    schema = record_schema("Row", price=number, fees={"type": "array", "items": number["name"]})
+    publish(registry, 7, schema)
+    row = {"price": {"scale": 0, "value": b"\x2a"}, "fees": [{"scale": 1, "value": b"\xfb"}]}
+    event = built(builder_with(registry), framed(7, avro(schema, row)))
+    assert features(event) == {"price": 42, "fees.0": -0.5}
 
 
 def test_a_framed_key_gives_the_id_of_a_change(registry):

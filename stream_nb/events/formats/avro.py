@@ -11,10 +11,11 @@ from fastavro.read import LOGICAL_READERS
 
 from stream_nb.errors import BadEvent
 from stream_nb.events.formats.lookups import BadSchema, Source
-from stream_nb.events.formats.values import MAX_DECIMAL_BYTES, MAX_VALUES, normalised
+from stream_nb.events.formats.values import MAX_DECIMAL_BYTES, MAX_VALUES, decimal, normalised
 
 # fastavro has one table of logical types for the whole process, so ours get names of their own.
 _OURS = "stream-nb-"
+_DEBEZIUM_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 _TIMES = (
     *("long-timestamp-millis", "long-local-timestamp-millis", "int-time-millis", "int-date"),
     *("long-timestamp-micros", "long-local-timestamp-micros", "long-time-micros"),
@@ -74,6 +75,8 @@ class AvroReader:
         ):
             # These take no bytes, so that an array of them could claim any length.
             schema |= {"logicalType": f"{_OURS}weightless", "count": self.count_weightless}
+        elif _DEBEZIUM_DECIMAL in (schema.get("connect.name"), schema.get("name")):
+            schema["logicalType"] = f"{_OURS}decimal"
         elif f"{kind}-{_OURS}{logical}" in LOGICAL_READERS:
             schema["logicalType"] = f"{_OURS}{logical}"
         return schema
@@ -115,5 +118,6 @@ def _weightless(value: Any, schema: Any, reader_schema: Any) -> Any:
 LOGICAL_READERS.update(
     {name.replace("-", f"-{_OURS}", 1): _time(LOGICAL_READERS[name]) for name in _TIMES}
     | {f"{kind}-{_OURS}decimal": _decimal for kind in ("bytes", "fixed")}
+    | {f"record-{_OURS}decimal": lambda record, *_: decimal(record["value"], record["scale"])}
     | {f"{kind}-{_OURS}weightless": _weightless for kind in ("null", "record", "fixed")}
 )

@@ -1,8 +1,10 @@
 """Protobuf, with its fields under the names that the schema gives them."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
+from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 
@@ -25,6 +27,8 @@ _VALUES: dict[str, Callable[[Any], Any]] = {
     **{f"google.protobuf.{name}Value": lambda message: message.value for name in _WRAPPERS},
     **{f"google.protobuf.{name}": MessageToDict for name in ("Struct", "Value", "ListValue")},
 }
+# Each table's schema declares this message anew, so it is known by its fields.
+_DEBEZIUM_DECIMAL = {"scale": FieldDescriptor.TYPE_INT32, "value": FieldDescriptor.TYPE_BYTES}
 
 
 class ProtobufReader:
@@ -32,6 +36,7 @@ class ProtobufReader:
         self._file, self._pool = describe(sources)
         self._classes: dict[bytes, Any] = {}  # by the message indexes, as they are written
         self._defaults: dict[Any, dict[str, Default | None]] = {}
+        self._as_value = cache(_as_value)
         self._room = 0
 
     def __call__(self, payload: bytes) -> WithDefaults:
@@ -51,7 +56,7 @@ class ProtobufReader:
 
     def _message(self, message: Any) -> Any:
         descriptor = message.DESCRIPTOR
-        if as_value := _VALUES.get(descriptor.full_name):
+        if as_value := self._as_value(descriptor):
             self._spend(1)
             return normalised(as_value(message))
         if descriptor not in self._defaults:
@@ -89,6 +94,14 @@ class ProtobufReader:
         self._room -= values
         if self._room < 0:
             raise BadEvent("too_large", f"the record has over {MAX_VALUES:,} values")
+
+
+def _as_value(descriptor: Any) -> Callable[[Any], Any] | None:
+    """Returns what reads a message that stands for one value, and None for any other."""
+    shape = {field.name: field.type for field in descriptor.fields if not field.is_repeated}
+    if shape == _DEBEZIUM_DECIMAL and len(descriptor.fields) == len(shape):
+        return _VALUES["confluent.type.Decimal"]
+    return _VALUES.get(descriptor.full_name)
 
 
 def _is_map(field: Any) -> bool:
