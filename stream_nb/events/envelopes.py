@@ -3,9 +3,9 @@
 import base64
 from collections.abc import Callable
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from stream_nb.errors import BadEvent
+from stream_nb.events.cloud_headers import binary_attributes
 from stream_nb.events.formats.connect import column, has_schema, payload_of
 from stream_nb.events.formats.json import embedded, read_json
 from stream_nb.events.paths import Body, find
@@ -14,7 +14,6 @@ from stream_nb.settings.events import Envelope
 
 _ROW_CHANGES = ("c", "u", "r")  # create, update, and a snapshot's read
 _OTHER_CHANGES = ("d", "t", "m")  # delete, truncate, and a message in the log
-_CLOUD_HEADERS = ("ce_", "ce-")  # the second, where a bridge has copied them from HTTP
 
 
 class Opened(NamedTuple):
@@ -31,7 +30,7 @@ def recognise(record: Record, body: Body | None = None) -> Envelope | None:
 
     Give the body of a record that is not JSON.
     """
-    if "specversion" in _cloud_headers(record.headers):
+    if "specversion" in binary_attributes(record.headers):
         return "cloudevents"
     try:
         found = body or record.body or read_json(record.value)
@@ -74,7 +73,7 @@ def _is_change(body: Any) -> bool:
 
 
 def _cloud_event(body: Any, headers: Headers) -> Opened:
-    attributes = _cloud_headers(headers)
+    attributes = binary_attributes(headers)
     if "specversion" in attributes:
         return Opened(body, attributes)
     if not _is_cloud_event(body):
@@ -92,14 +91,6 @@ def _cloud_event(body: Any, headers: Headers) -> Opened:
 
 def _is_cloud_event(body: Any) -> bool:
     return type(body) is dict and "specversion" in body and ("type" in body or "data" in body)
-
-
-def _cloud_headers(headers: Headers) -> Body:
-    return {
-        name[3:].lower(): (unquote if name[2] == "-" else str)(value.decode(errors="replace"))
-        for name, value in headers
-        if value is not None and name.lower().startswith(_CLOUD_HEADERS)
-    }
 
 
 OPENERS: dict[Envelope, Callable[[Any, Headers], Opened]] = {

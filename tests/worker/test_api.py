@@ -10,6 +10,7 @@ from stream_nb.errors import InputError
 from stream_nb.settings.loading import validate_settings
 from stream_nb.worker.api import server
 from stream_nb.worker.api.replica import Replica
+from tests.events.building import features
 from tests.support.engine import counts
 from tests.support.events import labelled
 from tests.support.http import request
@@ -104,6 +105,22 @@ def test_what_is_not_committed_is_not_served():
             group.send(*KNOWN)
             until(lambda: post(QUERY)[1]["label"])
             assert during[0] is None
+
+
+def test_a_cloud_event_is_read_in_either_mode():
+    class Echo(Replica):
+        def predict(self, event):
+            return {"id": event.id, "features": features(event)}
+
+    events = {"envelope": "cloudevents", "id": "subject"}
+    attributes = {"specversion": "1.0", "id": "1", "source": "/desk", "type": "opened"}
+    headers = {f"Ce-{name}": value for name, value in attributes.items()}
+    headers["ce-subject"] = "caf%C3%A9%201"
+    with serving(validate_settings({"api": {"port": 0}, "events": events}), Echo()) as post:
+        assert post({"text": "a"}, **headers) == (200, {"id": "café 1", "features": {"text": "a"}})
+        headers["Content-Type"] = "application/cloudevents+json"
+        whole = attributes | {"subject": "t2", "data": {"text": "b"}}
+        assert post(whole, **headers) == (200, {"id": "t2", "features": {"text": "b"}})
 
 
 def test_a_worker_that_is_restoring_says_so():

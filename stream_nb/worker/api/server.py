@@ -16,6 +16,7 @@ from starlette.routing import Route
 from stream_nb import web
 from stream_nb.errors import BadEvent, Unavailable
 from stream_nb.events.builder import EventBuilder
+from stream_nb.events.cloud_headers import is_cloud_header
 from stream_nb.events.inputs import role_of
 from stream_nb.records import Headers, Record
 from stream_nb.settings import Settings
@@ -45,7 +46,10 @@ class _Predictor:
         self._in_progress += 1
         try:
             body = await web.read_body(request, self._max_bytes, "events.max_bytes")
-            return web.as_json(await run_in_threadpool(self._predict, body, ()))
+            # Only a CloudEvent's headers belong to the event. The others include the token.
+            given = ((name.decode("latin-1"), value) for name, value in request.headers.raw)
+            headers = [(name, value) for name, value in given if is_cloud_header(name)]
+            return web.as_json(await run_in_threadpool(self._predict, body, headers))
         finally:
             self._in_progress -= 1
 
