@@ -40,6 +40,10 @@ class _Refusal(msgspec.Struct):
     error: str
 
 
+class _LoginRefused(InputError):
+    pass
+
+
 class Tokens:
     """Gets the first token at once, so that a refusal reaches the caller and not an I/O thread."""
 
@@ -71,16 +75,28 @@ class Tokens:
 
 
 def _from_oidc(settings: KafkaSettings) -> Token:
-    """Asks for a token by OAuth 2's client credentials grant, as Kafka's Java client does."""
+    """Asks for a token by OAuth 2's client credentials grant."""
+    parts = settings.sasl_username or "", settings.read_sasl_password() or ""
+    encoded, plain = ":".join(map(urllib.parse.quote_plus, parts)), ":".join(parts)
+    try:
+        return _granted(settings, encoded)
+    except _LoginRefused:
+        if encoded == plain:
+            raise
+    # RFC 6749 has both parts form-encoded, but some providers do not decode them.
+    return _granted(settings, plain)
+
+
+def _granted(settings: KafkaSettings, login: str) -> Token:
     url, asked = settings.sasl_oauth_token_url or "", time.time()
     doing = f"cannot get a token from {printable(url)}"
     form = {"grant_type": "client_credentials"}
     if settings.sasl_oauth_scope:
         form["scope"] = settings.sasl_oauth_scope
     request = urllib.request.Request(url, urllib.parse.urlencode(form).encode())
-    login = f"{settings.sasl_username}:{settings.read_sasl_password()}".encode()
+    basic = base64.b64encode(login.encode()).decode()
     # Unredirected, so that the secret goes to this address and no other.
-    request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(login).decode()}")
+    request.add_unredirected_header("Authorization", f"Basic {basic}")
     request.add_header("Accept", "application/json")
     try:
         with urllib.request.urlopen(
@@ -124,7 +140,7 @@ def _http_fault(doing: str, error: urllib.error.HTTPError) -> StreamNBError:
     if error.code >= 500 or error.code in _BUSY:
         return Unavailable(f"{doing}: {said}")
     if error.code in (400, 401, 403):
-        return InputError(
+        return _LoginRefused(
             f"{doing}: it refused the login ({said}); check kafka.sasl_username, the password and "
             "kafka.sasl_oauth_scope"
         )

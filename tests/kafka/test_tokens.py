@@ -104,6 +104,20 @@ def test_only_a_passing_fault_of_the_token_server_is_waited_out(server, answer, 
         Tokens(oidc(server))
 
 
+def test_the_clients_id_and_secret_are_form_encoded(server):
+    name, secret = server.client = ["urn:app", "a+b:c %2Fé"]
+    Tokens(oidc(server, sasl_username=name, sasl_password=secret))
+    assert server.logins == ["urn%3Aapp:a%2Bb%3Ac+%252F%C3%A9"]
+
+
+def test_a_provider_that_does_not_decode_gets_the_secret_as_it_is(server):
+    server.client, server.decode = ["root", "a+b="], str
+    assert Tokens(oidc(server, sasl_password="a+b=")).current().value in server.issued
+    with pytest.raises(InputError, match="refused the login"):
+        Tokens(oidc(server, sasl_password="wrong"))
+    assert server.logins == ["root:a%2Bb%3D", "root:a+b=", "root:wrong"]
+
+
 def test_a_token_serves_to_its_end_while_its_server_is_down(server, caplog):
     server.lifetime_seconds = 1.5
     tokens = Tokens(oidc(server))

@@ -5,7 +5,7 @@ import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote_plus
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
@@ -43,6 +43,7 @@ class TokenServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/token"
         self.issuer, self.issued = issuer, []
         self.subject, self.lifetime_seconds = "root", 300
+        self.client, self.decode, self.logins = ["root", PASSWORD], unquote_plus, []
         self.answer = None  # a status and a body, in place of a token
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -62,7 +63,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _grant(self, form):
         server = self.server
         login = base64.b64decode(self.headers["Authorization"].removeprefix("Basic ")).decode()
-        if (login, form["grant_type"]) != (f"root:{PASSWORD}", ["client_credentials"]):
+        server.logins.append(login)
+        client = [server.decode(part) for part in login.split(":", 1)]
+        if (client, form["grant_type"]) != (server.client, ["client_credentials"]):
             return 401, {"error": "invalid_client", "error_description": f"not {login}"}
         token = server.issuer.token(server.subject, form["scope"][0], server.lifetime_seconds)
         server.issued.append(token)
