@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from kafka import KafkaAdminClient, TopicPartition
 from kafka import errors as kafka_errors
 
+from stream_nb.errors import InputError
 from stream_nb.kafka import tuning
 from stream_nb.kafka.deadlines import close_in_time, within
 from stream_nb.kafka.interface import Partition
@@ -42,7 +43,12 @@ def search(settings: KafkaSettings, topics: Collection[str]) -> Search:
     doing = "look for hanging transactions"
     try:
         with translated(doing):
-            return within(_SEARCH_SECONDS, doing, lambda: _search(admin, settings, topics))
+            try:
+                return within(_SEARCH_SECONDS, doing, lambda: _search(admin, settings, topics))
+            except kafka_errors.UnsupportedVersionError:  # Workers run on such a broker.
+                raise InputError(
+                    "this broker cannot list them, as Kafka can from 3.0; workers do not need that"
+                ) from None
     finally:
         close_in_time(admin.close)
 
