@@ -14,8 +14,12 @@ groups:
           summary: 'No worker of {{ or $labels.job "any group" }} answers.'
           runbook: docs/runbook.md#streamnbworkersabsent
 
+      # A job may hold other targets, so only one that has answered as a worker counts.
       - alert: StreamNBWorkerDown
-        expr: up == 0 and on (job) stream_nb_ready
+        expr: |
+          up == 0
+          and on (job, instance) last_over_time(stream_nb_ready[7d])
+          and on (job) stream_nb_ready
         for: 5m
         labels:
           severity: warning

@@ -58,14 +58,16 @@ tests:
     interval: 1m
     input_series:
       - series: up{job="g", instance="a"}
-        values: 0x10
+        values: 1 0x20
+      - series: stream_nb_ready{job="g", instance="a"}
+        values: 1 stale
       - series: up{job="g", instance="b"}
-        values: 1x10
+        values: 1x20
       - series: stream_nb_ready{job="g", instance="b"}
-        values: 1x10
+        values: 1x20
     alert_rule_test:
       - alertname: StreamNBWorkerDown
-        eval_time: 6m
+        eval_time: 15m
         exp_alerts:
           - exp_labels: {job: g, instance: a, severity: warning}
             exp_annotations:
@@ -77,6 +79,10 @@ tests:
     input_series:
       - series: up{job="g", instance="a"}
         values: 1x3 0 0 1x5
+      - series: stream_nb_ready{job="g", instance="a"}
+        values: 1x3 stale _ 1x5
+      - series: up{job="g", instance="sidecar"}
+        values: 0x10
       - series: stream_nb_ready{job="g", instance="b"}
         values: 1x10
       - series: up{job="database", instance="c"}
@@ -572,9 +578,13 @@ tests:
               summary: g has reached its cap on vocabulary.
               runbook: docs/runbook.md#streamnbcapreached
 
-  - name: StreamNBCapReached is quiet for texts cut short and for full memory
+  - name: StreamNBCapReached is quiet for texts cut short
     interval: 1m
     input_series:
+      - series: stream_nb_cap_hits_total{job="g", instance="a", part="tokens"}
+        values: 0+1x10
+      - series: stream_nb_cap_hits_total{job="g", instance="a", part="vocabulary"}
+        values: 0x10
     alert_rule_test:
       - alertname: StreamNBCapReached
         eval_time: 8m

@@ -1,6 +1,7 @@
 """The rules and the dashboard, on made-up series."""
 
 import re
+from collections import defaultdict
 from itertools import product
 
 import pytest
@@ -22,8 +23,41 @@ def test_prometheus_accepts_the_config_and_the_rules(tool):
     run(tool("promtool"), "check", "config", "--lint-fatal", PROMETHEUS / "prometheus.yml")
 
 
-def test_alerts_fire_and_stay_quiet_as_their_cases_say(tool):
-    run(tool("promtool"), "test", "rules", PROMETHEUS / "rules.test.yml")
+def rules_behind(names, groups):
+    """Returns the groups with only these alerts, and the recording rules that they rest on."""
+    rules = [rule for group in groups for rule in group["rules"]]
+    needed, new = set(), set(names)
+    while new:
+        needed |= new
+        used = (rule["expr"] for rule in rules if rule.get("alert", rule.get("record")) in new)
+        new = set(re.findall(r"[\w:]+", " ".join(used))) - needed
+    return [
+        group
+        | {"rules": [it for it in group["rules"] if it.get("alert", it.get("record")) in needed]}
+        for group in groups
+    ]
+
+
+def test_alerts_fire_and_stay_quiet_as_their_cases_say(tool, tmp_path):
+    # promtool evaluates every rule in every minute, so a case gets only the rules that it needs.
+    # The base loader keeps text as it is. Others take the series 0x10 for the number 16.
+    suite = yaml.load((PROMETHEUS / "rules.test.yml").read_text(), yaml.BaseLoader)
+    files = (yaml.safe_load((PROMETHEUS / name).read_text()) for name in suite["rule_files"])
+    groups = [group for file in files for group in file["groups"]]
+    by_names = defaultdict(list)
+    for test in suite["tests"]:
+        names = {case["alertname"] for case in test["alert_rule_test"]}
+        for case in test.get("promql_expr_test", ()):
+            names.update(re.findall(r"[\w:]+", case["expr"]))
+            for sample in case["exp_samples"]:
+                sample["value"] = float(sample["value"])
+        by_names[frozenset(names)].append(test)
+    for number, (names, tests) in enumerate(by_names.items()):
+        rules = tmp_path / f"{number}.yml"
+        rules.write_text(yaml.safe_dump({"groups": rules_behind(names, groups)}))
+        part = suite | {"rule_files": [rules.name], "tests": tests}
+        (tmp_path / f"{number}.test.yml").write_text(yaml.safe_dump(part))
+    run(tool("promtool"), "test", "rules", *sorted(tmp_path.glob("*.test.yml")))
 
 
 def test_each_alert_has_a_firing_case_and_a_quiet_one():
