@@ -13,7 +13,7 @@ import numpy as np
 from stream_nb.compiled import Array
 from stream_nb.errors import BadEvent, printable, quoted
 from stream_nb.events.admission import Admission
-from stream_nb.events.columns import EventColumns, Sort, floats
+from stream_nb.events.columns import EventColumns, Sort, floats, picked
 from stream_nb.events.doubts import Doubts
 from stream_nb.events.event import Kind
 from stream_nb.events.formats.connect import UNCHANGED
@@ -153,9 +153,8 @@ class _Columns:
             is_alone = sort.kind in (Kind.LABEL, Kind.WITHDRAWAL)
             if is_alone and (sort.lacks_id or (sort.kind is Kind.LABEL and sort.label is None)):
                 for place in np.flatnonzero(sort_numbers == number).tolist():
-                    self._faults.setdefault(
-                        place, _incomplete(parts[place], sort.label, self._schema)
-                    )
+                    fault = _incomplete(parts[place], sort.label, self._schema)
+                    self._faults.setdefault(place, fault)
         events = EventColumns(self._records, ids, features, floats(times), sorts, sort_numbers)
         if not self._faults:
             return events, []
@@ -167,11 +166,8 @@ class _Columns:
     def _parse(self) -> Sequence[Parts]:
         records, schema = self._records, self._schema
         values = [record.value for record in records if record.body is None]
-        if (
-            schema.usual
-            and len(values) == len(records)
-            and max(map(len, values)) <= schema.max_bytes
-        ):
+        are_bytes = schema.usual and len(values) == len(records)
+        if are_bytes and max(map(len, values)) <= schema.max_bytes:
             with suppress(ValueError, RecursionError):
                 return list(map(schema.parse_usual, values))
         parts: list[Parts] = [_UNREADABLE] * len(records)
@@ -196,11 +192,8 @@ class _Columns:
     def _ids(self) -> list[Any]:
         ids, schema, parts = [each.id for each in self._parts], self._schema, self._parts
         if (types := {*map(type, ids)}) != {str} and (int in types or schema.keys.id_from_key):
-            odd = [
-                n
-                for n, key in enumerate(ids)
-                if type(key) is not str and type(parts[n]) is not FoundParts
-            ]
+            unchecked = (n for n, own in enumerate(parts) if type(own) is not FoundParts)
+            odd = [n for n in unchecked if type(ids[n]) is not str]
             self._mend(ids, odd, lambda place: schema.id(ids[place], self._records[place]))
         return ids
 
@@ -221,6 +214,8 @@ class _Columns:
             return timestamps, [False] * len(given)
         own: list[float | None] = [None] * len(given)
         places = [place for place, time in enumerate(given) if time is not None]
+        is_file = self._records[0].partition is None
+        self._schema.times.see(picked(given, places), of_one_writer=is_file)
         self._mend(own, places, lambda place: self._schema.time(given[place], timestamps[place]))
         times = [timestamps[place] if time is None else time for place, time in enumerate(own)]
         return times, [time is not None for time in own]
@@ -252,10 +247,9 @@ class _Columns:
                 self._unchanged[place], given[place] = _split_unchanged(given[place])
                 packed[place], widths[place] = pack(given[place]), len(given[place])
         if _NULL in joined:
-            for place in [
-                n for n, own in enumerate(packed) if _NULL in own and _all_null(given[n])
-            ]:
-                widths[place] = 0
+            for place, own in enumerate(packed):
+                if _NULL in own and all(value is None for value in given[place].values()):
+                    widths[place] = 0
         for place in [n for n, width in enumerate(widths) if not width] if 0 in widths else ():
             is_event = _is_event(parts[place], ids[place], self._flat[place], given[place])
             if labels[place] is not None and not is_event:
@@ -322,10 +316,6 @@ def _widths(features: list[Flat | None]) -> list[int]:
 def _split_unchanged(features: Flat) -> tuple[tuple[str, ...], Flat]:
     names = tuple(name for name, value in features.items() if value == UNCHANGED)
     return names, {name: value for name, value in features.items() if value != UNCHANGED}
-
-
-def _all_null(features: Flat) -> bool:
-    return all(value is None for value in features.values())
 
 
 def _is_event(parts: Parts, key: str | None, flat: bool, kept: Flat) -> bool:

@@ -11,7 +11,7 @@ from stream_nb.events.envelopes import recognise
 from stream_nb.events.formats.json import embedded
 from stream_nb.events.paths import Body, find
 from stream_nb.events.schema import Schema
-from stream_nb.events.time import is_compact_date, to_epoch
+from stream_nb.events.time import to_epoch
 from stream_nb.records import Record
 from stream_nb.settings import Settings
 from stream_nb.settings.model import REST
@@ -28,8 +28,10 @@ _ENVELOPES = {
 }
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d{1,18})?([eE][+-]?\d{1,3})?")
 _SHORT_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4}){0,3}[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}")
-_DAYS = range(7_000, 40_000)  # since 1970: from 1989 to 2079
-_SPREADSHEET_DAYS = range(40_000, 60_000)  # from 2009 to 2064
+_DAYS = [  # from 1989 to 2079, and from 2009 to 2064
+    (range(7_000, 40_000), "days since 1970", '{} to "days"'),
+    (range(40_000, 60_000), "a spreadsheet's date", 'source.time_format to "spreadsheet"'),
+]
 
 
 class Doubts:
@@ -39,7 +41,7 @@ class Doubts:
         self._warn = warn
         self._seen = 0
         # A true count of seconds passes numbers that look like these, but does not keep to them.
-        self._all_dates = self._all_days = self._all_spreadsheet_days = True
+        self._days = _DAYS
         # Each text field's values, for as long as they all may be numbers.
         self._texts: dict[str, set[str] | None] = {}
 
@@ -74,35 +76,21 @@ class Doubts:
 
     def _check_time(self, given: Any, record: Record) -> None:
         schema, path = self._schema, quoted(self._schema.keys.time)
-        time = None if given is None else to_epoch(given, schema.keys.time_unit)
-        if time is None:
+        if given in (None, ""):
             return
-        setting = f"{schema.section}.time_unit"
-        if not schema.keys.time_unit and str(given).replace(".", "", 1).isdigit():
-            self._all_dates &= is_compact_date(given)
-            self._all_days &= int(time) in _DAYS
-            # A table's reader has its own warning, as it can convert them.
-            self._all_spreadsheet_days &= int(time) in _SPREADSHEET_DAYS and record.body is None
-            for looks_so, what, cure in (
-                (self._all_dates, "a date such as 20250131", f'set {setting} to "yyyymmdd", or'),
-                (self._all_days, "days since 1970", f'set {setting} to "days", or'),
-                (
-                    self._all_spreadsheet_days,
-                    "a spreadsheet's date",
-                    f"use ISO 8601, or set {setting}",
-                ),
-            ):
-                if looks_so:
-                    self._warn(
-                        f"{path} looks like {what}, but is read as an epoch; {cure} "
-                        'to "seconds" if it counts them'
-                    )
-                    return
-        if schema.time(given, record.timestamp) is None:
+        time, setting = schema.time(given, record.timestamp), f"{schema.section}.time_unit"
+        if time is None:
             self._warn(
                 f"a time at {path} lies in the future, and counts as missing; "
                 f"check the producer's clock, {schema.section}.time and {setting}"
             )
+        elif not schema.keys.time_unit and str(given).replace(".", "", 1).isdigit():
+            self._days = [kind for kind in self._days if int(time) in kind[0]]
+            for _, what, cure in self._days:
+                self._warn(
+                    f"{path} looks like {what}, but is read as seconds; set "
+                    f'{cure.format(setting)}, or {setting} to "seconds" if it counts them'
+                )
 
     def _check_feature(self, name: str, value: Any) -> None:
         if type(value) is list and to_epoch(value) is not None:

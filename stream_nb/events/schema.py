@@ -7,14 +7,14 @@ from typing import Annotated, Any
 import msgspec
 
 from stream_nb.errors import BadEvent, quoted
-from stream_nb.events.envelopes import OPENERS, WrongEnvelope
-from stream_nb.events.formats.connect import UNCHANGED, payload_of
+from stream_nb.events.envelopes import OPENERS, Senders, WrongEnvelope
+from stream_nb.events.formats.connect import UNCHANGED, marked, payload_of
 from stream_nb.events.formats.defaults import Default, WithDefaults, settled
 from stream_nb.events.formats.deserializer import Deserializer, key_text
 from stream_nb.events.formats.json import embedded
 from stream_nb.events.inputs import role_of, schema_of, section_of
 from stream_nb.events.paths import Body, by_path, find, take
-from stream_nb.events.time import DAY, to_epoch
+from stream_nb.events.time import DAY, DAY_OR_MONTH, AmbiguousCell, Times
 from stream_nb.model.input.conversion import Converter
 from stream_nb.model.input.features import Scalar, flattened, spelled
 from stream_nb.records import LAST_TIME, Record
@@ -27,6 +27,7 @@ LABEL_SOURCE = "label_source"  # says who gave a label, unless the settings name
 
 _MAX_KNOWN_LABELS, _MAX_KNOWN_TENANTS = 1000, 100_000
 _ABSENT = object()
+_NESTED = frozenset({list, dict})
 _AVRO_TYPES = {"string", "boolean", "int", "long", "float", "double"}
 
 
@@ -65,6 +66,8 @@ class Schema:
         self.section = section_of(settings, name)
         self.only_labels = role_of(settings, name) == "labels"
         self.known_labels: dict[Scalar, str] = {}  # as written, and as learned
+        self.times = Times(settings.source.time_format, unit=keys.time_unit)
+        self._senders = Senders() if (keys.envelope, keys.id) == ("cloudevents", "id") else None
         self._deserializer = deserializer
         self._warn = warn
         self._ignores = Converter(settings.features).ignores
@@ -116,12 +119,29 @@ class Schema:
             limit = f"{self.section}.max_bytes ({self.max_bytes:,})"
             raise BadEvent("too_large", f"the record has {len(record.value):,} bytes, over {limit}")
         body = self._deserializer.value(record)
-        if type(body) is dict and self._open is None:
-            return body
         if type(body) is WithDefaults:
             body = self._opened(_object(body.body), record)
-            return body and self._settled(body)
-        return self._opened(_object(body), record)
+            body = body and self._settled(body)
+        elif self._open or type(body) is not dict:
+            body = self._opened(_object(body), record)
+        return body and self._by_its_marks(body)
+
+    def _by_its_marks(self, row: Body) -> Body | None:
+        """Heeds the marks that other tools leave in a row. None means that it is no event."""
+        if "_task_hash" in row and row.get("answer") in ("reject", "ignore"):
+            if row["answer"] == "reject" and self.keys.label == "answer":
+                return row
+            self._warn(
+                'skipped the tasks whose "answer" in Prodigy is "reject" or "ignore"; '
+                f'to learn accepted against rejected, set {self.section}.label = "answer"'
+            )
+            return None
+        if "__deleted" in row or "__op" in row:
+            if row.get("__deleted") in (True, "true") or row.get("__op") in ("d", "t"):
+                return None
+        elif _NESTED.isdisjoint(map(type, row.values())):
+            return row
+        return {name: marked(value) for name, value in row.items()}
 
     def _opened(self, body: Body | None, record: Record) -> Body | None:
         if self._open is None or body is None:
@@ -136,6 +156,7 @@ class Schema:
 
     def _completed(self, data: Body, attributes: Body) -> Body:
         """A part that the data lacks may be in its envelope, of which nothing is a feature."""
+        has_id = "id" in data
         for path in self.paths:
             lacking = find(data, path, _ABSENT) is _ABSENT
             if lacking and (value := find(attributes, path)) is not None:
@@ -143,6 +164,11 @@ class Schema:
         if find(data, self.keys.time) in (None, "") and attributes.get("time") is not None:
             take(data, self.keys.time)
             data[self.keys.time] = attributes["time"]
+        if self._senders and type(data.get("id")) in (str, int):
+            fields = () if has_id or self.only_labels else self.features_of(data)
+            is_event = any(name not in ("retract", LABEL_SOURCE) for name in fields)
+            tenant, source = find(data, self.keys.tenant or ""), attributes.get("source")
+            data["id"] = self._senders.id(str(data["id"]), str(source), str(tenant), is_event)
         return data
 
     def _settled(self, body: Body) -> Body:
@@ -231,17 +257,17 @@ class Schema:
 
     def time(self, given: object, timestamp: float | None) -> float | None:
         """A time from the future is not believed."""
-        time = to_epoch(given, self.keys.time_unit)
+        try:
+            time = self.times.epoch(given)
+        except AmbiguousCell:
+            raise BadEvent("bad_time", f"{quoted(self.keys.time)} {DAY_OR_MONTH}") from None
         if time is None:
             if given == "":
                 return None
             if _chosen(given) is not given:
                 return self.time(_chosen(given), timestamp)
-            expected = (
-                "a date such as 20250131" if self.keys.time_unit == "yyyymmdd" else "an epoch"
-            )
-            fact = f"{quoted(self.keys.time)} is not ISO 8601 or {expected}"
-            raise BadEvent("bad_time", f"{fact}; see {self.section}.time")
+            cure = f"see {self.section}.time, {self.section}.time_unit and source.time_format"
+            raise BadEvent("bad_time", f"{quoted(self.keys.time)} is not a date and time; {cure}")
         latest = LAST_TIME if timestamp is None else timestamp + DAY  # clocks differ
         return time if -LAST_TIME <= time <= latest else None
 

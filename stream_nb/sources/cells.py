@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 
 from stream_nb.errors import quoted
+from stream_nb.events.time import AmbiguousCell
 
 _SPREADSHEET_ERRORS = frozenset(
     {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
@@ -23,9 +24,8 @@ _PLAIN = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(\.\d*)?|(\.\d+))([eE][+-]?\d+)?", r
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?:([, '’])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})(?:\.\d*)?", re.ASCII
 )
-_ACCOUNTING = re.compile(
-    r"^\( ?(\d[\d.,'’ ]*?) ?\)$|^(\d[\d.,'’ ]*?) ?-$|^- (?=\d)"
-)  # (17) and 17- are negative
+# (17) and 17- are negative.
+_ACCOUNTING = re.compile(r"^\( ?(\d[\d.,'’ ]*?) ?\)$|^(\d[\d.,'’ ]*?) ?-$|^- (?=\d)")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _MEASURE = re.compile(r"-?\d[\d.,]*( [^\W\d]{1,4}|[CD][Rr])")
 _UNIT = re.compile(
@@ -35,10 +35,6 @@ _UNIT = re.compile(
 _DOLLAR_THOUSANDS = re.compile(r"[(-]?[$£¥] ?-?\d{1,3},\d{3}\)?")
 _NO_LABEL = _SPREADSHEET_ERRORS | {"\\N"}  # unlike NA or None, these are never the name of a class
 _MAX_NUMBER_LENGTH = 64
-
-
-class AmbiguousCell(Exception):
-    """The cell has two readings, and only a setting can say which is meant."""
 
 
 class Memo(dict[str, object]):

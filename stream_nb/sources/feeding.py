@@ -25,10 +25,7 @@ _RECORD_OVERHEAD = 200  # bytes that a batch of one record adds
 
 
 class Sent(NamedTuple):
-    """Describes one step of a feed.
-
-    The broker has these events, and was not sent these rejections.
-    """
+    """One step of a feed: the broker has these events, and was not sent these rejections."""
 
     events: list[Event]
     rejections: list[Rejection]
@@ -60,9 +57,7 @@ def feed(
                     # A pause in the input is not made up for by a burst.
                     due = max(due, now - 0.2) + len(part) / rate
                 sender.send([outgoing for _, outgoing in part])
-                yield Sent(
-                    [event for event, _ in part], [], {outgoing.topic for _, outgoing in part}
-                )
+                yield Sent([event for event, _ in part], [], {sent.topic for _, sent in part})
 
 
 def topic_of(name: str, settings: Settings) -> str:
@@ -121,9 +116,7 @@ class _Topics:
         return addressed, oversized
 
     def _limit(self, topic: str) -> int:
-        """Returns the size of the largest record that the topic takes, and creates the topic if
-        need be.
-        """
+        """Returns the size of the largest record that a topic takes, creating it if need be."""
         if topic not in self._limits:
             self._create(topic)
             try:

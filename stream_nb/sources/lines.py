@@ -27,10 +27,7 @@ def read_lines(blocks: Iterable[bytes], source: str, limit: int) -> Iterator[Rec
 
 
 def line_blocks(blocks: Iterable[bytes], limit: int) -> Iterator[list[bytes] | None]:
-    """Gives the lines that have arrived, without their ends.
-
-    None stands for one line over the limit.
-    """
+    """Gives the lines that have arrived, without their ends, and None for one over the limit."""
     pieces: list[bytes] = []  # of the line that is still open
     size = 0
     # With blocks no longer than the limit, only a line that spans blocks can pass it.

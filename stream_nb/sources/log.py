@@ -17,7 +17,9 @@ from stream_nb.sources.files.formats import find_format, is_documents
 from stream_nb.sources.files.opening import files_in, open_file
 from stream_nb.sources.lines import read_lines
 from stream_nb.sources.order import ByTime, LabelMerger, Shuffled, Sorter
+from stream_nb.sources.partitions import partitioned, partitions_of
 from stream_nb.sources.parts import Part, find_parts
+from stream_nb.sources.readers.documents import read_documents, refuse_wrapped_list
 from stream_nb.sources.readers.kcat import read_kcat
 from stream_nb.sources.reading import Reading
 from stream_nb.sources.roles import RoleWatch, find_label_parts, unmatched_sections
@@ -53,9 +55,8 @@ class Log:
         if not self.rereadable:
             return None
         share = (self._done + self._size * min(self._part_progress() or 0, 1)) / self._total
-        return (share + sum(sorter.progress() for sorter in self._sorters)) / (
-            1 + len(self._sorters)
-        )
+        shares = [share, *(sorter.progress() for sorter in self._sorters)]
+        return sum(shares) / len(shares)
 
     def batches(self) -> Iterator[RecordBatch]:
         reading, source = self._reading, self._reading.settings.source
@@ -129,7 +130,8 @@ class Log:
         else:
             with open_file(part.name, part.source) as file:
                 self._part_progress = lambda: file.progress()
-                yield from _read_file(file, reading)
+                reading.partitions = partitions_of(part.name, reading)
+                yield from (partitioned(batch, reading) for batch in _read_file(file, reading))
 
     def _files_in(self, folder: str) -> Iterator[File]:
         total, done = sum(1 for _ in files_in(folder)), 0
@@ -162,9 +164,9 @@ def _read_file(file: File, reading: Reading) -> Iterator[RecordBatch]:
     if not file.head.strip():
         reading.warn(f"{file.name}: the file is empty")
     reading.found["format"] = kind = find_format(file, reading.settings.source)
+    if kind == "json" and not reading.settings.source.format:
+        refuse_wrapped_list(file, reading.settings.events.label)
     if kind == "json" and is_documents(file):
-        from stream_nb.sources.readers.documents import read_documents
-
         return batched(read_documents(file, limit))
     if kind == "json":
         return read_lines(file.blocks, file.name, limit)

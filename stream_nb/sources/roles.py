@@ -124,10 +124,8 @@ class RoleWatch:
         self._profiles[part.input] = new
 
     def _profile(self, part: Part, records: list[Record]) -> _Profile:
-        events, keys = (
-            self._builder.build(records)[0],
-            schema_of(self._reading.settings, part.input),
-        )
+        events = self._builder.build(records)[0]
+        keys = schema_of(self._reading.settings, part.input)
         kinds = [event.kind for event in events]
         whole = [event.record for event in events if event.kind in _WITH_FEATURES]
         fields = {name for record in whole for name in self._builder.fields(record)}

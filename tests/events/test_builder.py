@@ -165,8 +165,8 @@ def test_the_key_is_the_id_only_when_configured():
 
 
 def test_what_common_writers_emit_beyond_json_is_read():
-    value = b'\xef\xbb\xbf{"a": NaN, "b": -Infinity, "c": 1e999, "d": "x\\ud83d", "e": %d}' % 2**70
-    expected = {"a": None, "b": None, "c": None, "d": "x?", "e": str(2**70)}
+    value = b'\xef\xbb\xbf{"a": NaN, "b": -Infinity, "c": 1e999, "e": %d}' % 2**70
+    expected = {"a": None, "b": None, "c": None, "e": str(2**70)}
     assert unpack(decoded(value).features) == expected
 
 
@@ -183,9 +183,9 @@ def test_features_stay_as_they_came_and_ignored_ones_are_dropped():
     ("value", "reason", "detail"),
     [
         (b" ", "not_json", "empty"),
-        (b'{"id": 1,', "not_json", "broken JSON at character 10"),
+        (b'{"id": 1,', "not_json", "at byte 9"),
         (b"win cash", "not_json", "plain text"),
-        (b'{"text": "caf\xe9"}', "not_json", "not UTF-8 at byte 13"),
+        (b'{"text": "caf\xe9"}', "not_json", "as UTF-8"),
         (b"\0\0\0\0\x07abc", "not_json", "Schema Registry"),
         (gzip.compress(b"{}", mtime=0), "not_json", "gzip"),
         (b"\x08\x96\x01", "not_json", "Protobuf"),
@@ -197,8 +197,8 @@ def test_features_stay_as_they_came_and_ignored_ones_are_dropped():
         ({"features": "cash"}, "bad_event", "must be an object"),
         ({"features": {}, "id": "x" * 2000}, "bad_event", "longer than 1024"),
         ({"features": {}, "label": ["a", "b"]}, "bad_label", "lists 2 labels"),
-        ({"features": {}, "time": "yesterday"}, "bad_time", "ISO 8601"),
-        ({"features": {}, "time": True}, "bad_time", "ISO 8601"),
+        ({"features": {}, "time": "yesterday"}, "bad_time", "not a date and time"),
+        ({"features": {}, "time": True}, "bad_time", "not a date and time"),
         ({"features": {"visits": -1}}, "bad_feature", "expected a count"),
         pytest.param(b"[" * 100_000, "too_large", "nested", id="deep"),
         pytest.param(b'{"a":' * 20 + b"1" + b"}" * 20, "too_large", "16 levels", id="nested"),

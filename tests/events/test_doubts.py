@@ -22,16 +22,6 @@ def warnings(make, **sections):
             {"features": {"cents": {"type": "gaussian"}}},
         ),
         (
-            lambda n: {"a": 1, "time": 20230301 + n % 28},
-            'events.time_unit to "yyyymmdd"',
-            {"events": {"time_unit": "yyyymmdd"}},
-        ),
-        (
-            lambda n: {"a": 1, "time": 2023030100 + n % 24},
-            'events.time_unit to "yyyymmdd"',
-            {"events": {"time_unit": "yyyymmdd"}},
-        ),
-        (
             lambda n: {"a": 1, "time": 45300 + n / 4},
             "a spreadsheet's date",
             {"events": {"time_unit": "seconds"}},
@@ -53,7 +43,7 @@ def warnings(make, **sections):
             {"features": {"message": {"type": "text"}}},
         ),
     ],
-    ids=["numbers", "dates", "hours", "spreadsheet", "days", "jackson", "future", "json-in-string"],
+    ids=["numbers", "spreadsheet", "days", "jackson", "future", "json-in-string"],
 )
 def test_a_likely_misread_gets_a_warning_whose_cure_ends_it(make, cure, mended):
     (warning,) = warnings(make)

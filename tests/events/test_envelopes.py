@@ -182,7 +182,3 @@ def test_an_envelope_without_its_setting_gets_one_warning(record, envelope):
 )
 def test_what_only_resembles_an_envelope_is_none(value):
     assert recognise(record_of(value)) is None
-
-
-def test_without_an_envelope_a_flattened_changes_marks_are_features():
-    assert features(decoded({"id": 1, "__op": "d"})) == {"__op": "d"}

@@ -38,7 +38,7 @@ def test_pythons_dates_are_in_utc():
 @pytest.mark.parametrize(
     "value",
     [
-        *(None, True, "", "noon", "01/02/2024", "2024-01-01 12:00:00 EST", float("nan"), 10**400),
+        *(None, True, "", "noon", "01/02/2024", "2024-01-01 12:00:00 XYZ", float("nan"), 10**400),
         *([2024, 13, 1], [1, 2, 3], [2024, 1], [2024, 1, 1.0], {"seconds": 1, "x": 2}, {}, "²"),
     ],
     ids=lambda value: str(value)[:30],
@@ -50,7 +50,9 @@ def test_what_is_no_time(value):
 @pytest.mark.parametrize(
     ("unit", "time", "expected"),
     [
-        (None, 20240101, 20240101),
+        (None, 20240101, NOON - 12 * 3600),
+        (None, "2024010112", NOON),
+        ("seconds", 20240101, 20240101),
         ("yyyymmdd", 20240101, NOON - 12 * 3600),
         ("yyyymmdd", "202401011200", NOON),
         ("days", 19723.5, NOON),

@@ -10,13 +10,11 @@ from stream_nb.engine.join import clock
 from stream_nb.errors import BadEvent, InputError, listed, printable, quoted
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Event
-from stream_nb.events.time import LEAST_EPOCH, to_epoch
+from stream_nb.events.time import LEAST_EPOCH, AmbiguousCell, Times, to_epoch
 from stream_nb.model.input.features import spelled
 from stream_nb.records import Record
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
-from stream_nb.sources.cells import AmbiguousCell
-from stream_nb.sources.times import Times
 
 _PATIENCE = 10_000  # labels in a row that may lack a time or the column, at the start of a log
 

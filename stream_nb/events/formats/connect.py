@@ -1,6 +1,7 @@
 """Kafka Connect's JSON: a payload beside the schema that says what its numbers and bytes mean."""
 
 import base64
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -24,9 +25,12 @@ _TIMES: dict[str, Callable[[int], str | None]] = {
     f"{_DEBEZIUM}time.NanoTimestamp": partial(iso_time, per_second=10**9),
 }
 
-# What Debezium sends for a large column that an update did not touch: as text, and as bytes.
+# What Debezium sends for a large column that an update did not touch, in each of its types.
 UNCHANGED = "__debezium_unavailable_value"
-_UNCHANGED_BYTES = base64.b64encode(UNCHANGED.encode()).decode()
+_BYTES = UNCHANGED.encode()
+_TEXTS = base64.b64encode(_BYTES).decode(), _BYTES.hex(), "b68a35a7-17ad-35b3-af2a-ae46edb4545a"
+_MARKS = *_TEXTS, *([text] for text in (UNCHANGED, *_TEXTS)), list(_BYTES), {UNCHANGED: UNCHANGED}
+_HSTORE_TEXT = re.compile(rf'\{{\s*"{UNCHANGED}"\s*:\s*"{UNCHANGED}"\s*\}}')
 
 
 def has_schema(body: Any) -> bool:
@@ -80,11 +84,15 @@ def _decimal(encoded: str, scale: str | int) -> Any:
     return decimal(base64.b64decode(encoded, validate=True), int(scale))
 
 
+def marked(value: Any) -> Any:
+    """Returns `UNCHANGED` for any spelling of that mark, and any other value as it is."""
+    is_mark = value in _MARKS or (type(value) is str and _HSTORE_TEXT.fullmatch(value))
+    return UNCHANGED if is_mark else value
+
+
 def column(value: Any) -> Any:
     """Decodes a Debezium column, as far as that is possible without its schema."""
-    if value == _UNCHANGED_BYTES:
-        return UNCHANGED
     if type(value) is dict and value.keys() == {"scale", "value"}:  # a decimal of any scale
         with suppress(ValueError, TypeError, ArithmeticError):
             return _decimal(value["value"], value["scale"])
-    return value
+    return marked(value)

@@ -40,9 +40,7 @@ class Deserializer:
         )
 
     def key(self, record: Record) -> Any:
-        """Deserializes a record's key, for producers that serialize their keys as they do their
-        values.
-        """
+        """Deserializes a record's key, for producers that serialize keys as they do values."""
         key = record.key or b""
         if self._registry and (frame := framed(key, record, "key")):
             value = self._registry.read(frame)

@@ -34,6 +34,8 @@ def normalised(value: Any, depth: int = MAX_NESTING) -> Any:
             str(name): item if type(item) in _SETTLED else normalised(item, depth - 1)
             for name, item in value.items()
         }
+        if "$binary" in inner and inner.keys() == {"$binary", "$type"}:  # the older spelling
+            return inner["$binary"]
         return _unwrapped(inner) if len(inner) == 1 else inner
     if isinstance(value, list | tuple):
         if {*map(type, value)} == {float} and math.isfinite(sum(value)):  # a vector

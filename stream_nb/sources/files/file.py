@@ -62,9 +62,7 @@ class File:
 
     @contextmanager
     def on_disk(self) -> Iterator[str]:
-        """Gives a path to the file, for formats that keep their index at the end and so cannot be
-        streamed.
-        """
+        """Gives a path to the file, for formats that keep their index at the end."""
         if self.path:
             yield self.path
             return

@@ -42,9 +42,18 @@ _FOREIGN_LINES = {
     rb"[+-]?[\d.,]+( qid:\d+)?( \d+:[-+\d.eE]+)+ *(#.*)?$": (
         "libsvm's format; convert it to CSV, as with scikit-learn's load_svmlight_file"
     ),
+    rb"[+-]?\d+(\.\d+)?([ :,][+-]?\d+(\.\d+)?)*( [^\s|]*\|\S* +\S|\|\w* .*[a-z]:-?\d)": (
+        "Vowpal Wabbit's format; convert it to CSV, with a column for the label and each namespace"
+    ),
 }
-_ARFF = re.compile(rb"(?:%[^\r\n]*+\s*+)*+@relation\s", re.IGNORECASE)
-_KEYED = re.compile(rb'(?:\{[^\t]*\}\t|[^{]{1,300}[\t :|,;-])\{\s*".*\}\s*$')
+_FOREIGN_TEXT = {
+    rb"(?i)(?:%[^\r\n]*+\s*+)*+@relation\s": "Weka's ARFF format; convert it to CSV",
+    rb'(?s)[\[{](?=.*"from_name":).*?"(?:annotations|completions)":\s*\[': (
+        "Label Studio's full export; export the project as JSON-MIN or CSV"
+    ),
+}
+_OBJECT = rb"\{(?:[^{}]|" * 4 + rb"\{[^{}]*\}" + rb")*+\}" * 4  # of up to five levels
+_KEYED = re.compile(rb"(?:" + _OBJECT + rb'[^{]{1,20}|[^{]{1,300}[\t :|,;-])\{\s*".*\}\s*$')
 
 
 def find_format(file: File, source: SourceSettings) -> FileFormat:
@@ -71,10 +80,8 @@ def find_format(file: File, source: SourceSettings) -> FileFormat:
         raise file.error('this is UTF-16 text; set source.encoding = "utf-16"')
     if start.count(b"\0") > len(start) // 10:
         raise file.error(f"not UTF-8 text, or no format of a log; {ENCODING_CURE}")
-    if given:
-        return given
-    if named == "parquet":
-        return named
+    if given or named == "parquet":
+        return given or "parquet"
     start = _start(file)
     if named == "xlsx":
         raise file.error("this is no workbook, despite its name; if it is text, set source.format")
@@ -106,8 +113,9 @@ def _start(file: File) -> bytes:
 
 
 def _refuse_foreign_text(start: bytes, file: File) -> None:
-    if _ARFF.match(start):
-        raise file.error("this is Weka's ARFF format; convert it to CSV")
+    for pattern, description in _FOREIGN_TEXT.items():
+        if re.match(pattern, start):
+            raise file.error(f"this is {description}")
     lines = start.splitlines()[:2] or [b""]
     for pattern, description in _FOREIGN_LINES.items():
         if all(re.match(pattern, line) for line in lines):

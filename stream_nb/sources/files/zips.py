@@ -37,7 +37,8 @@ def unzip(file: File, stack: ExitStack, depth: int = 2) -> None:
     if len(found) == 1 and not is_workbook(archive):
         (member,) = found
         content = stack.enter_context(open_member(archive, member, file))
-        file.inner_name, file.progress = member.filename, lambda: _share_read(content, member)
+        file.inner_name, size = member.filename, member.file_size or 1
+        file.progress = lambda: 1.0 if content.closed else content.tell() / size
         file.unpack(content.read)
         file.decompress(live=False)
         unzip(file, stack, depth - 1)
@@ -88,7 +89,3 @@ def _check_limits(archive: ZipFile, file: File) -> None:
             f"would unpack to {size:,} bytes, over {MAX_EXPANSION} times its size; "
             "if you trust it, unpack it or save it as CSV"
         )
-
-
-def _share_read(content: IO[bytes], member: ZipInfo) -> float:
-    return 1.0 if content.closed else content.tell() / (member.file_size or 1)

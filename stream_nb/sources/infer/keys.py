@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from stream_nb.events.time import to_epoch
+from stream_nb.events.time import AmbiguousCell, Times, to_epoch
 from stream_nb.model.input.features import spelled
-from stream_nb.sources.cells import AmbiguousCell
 from stream_nb.sources.infer.sample import Values, present
-from stream_nb.sources.times import Times
 
 Fields = Mapping[str, Values]
 

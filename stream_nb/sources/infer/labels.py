@@ -11,6 +11,16 @@ from stream_nb.errors import listed, quoted
 _NULL_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "<na>", "null", "\\n", "?"})
 # These often mean the same, but also make good names for a class.
 _DOUBTFUL_WORDS = frozenset({"None", "nil", "undefined", "-"})
+# What programs call a row that nobody has classed yet, as `_skeleton` spells it.
+_NOT_YET = re.compile(
+    r"(un|non?|not|notyet|tobe|needs?|without|missing)(categor|class|label|tag|assign|review|sort)"
+    r"(y|i[sz]ed|ified|l?ed|ged)?(expenses?|income|assets?)?|un(known|set|specified|decided)|notset"
+    r"|tb[acd]|todo|pending|blank|empty|(ohne|keine|sans|sin|sem|senza|zonder|geen|bez|utan)[ck]at[eé]g.*"
+    r"|(un|nicht)(kategorisiert|zugeordnet)|non(classé|catégorisé)e?s?|sinclasificar|безкатегории"
+    r"|未分[類类]|미분류"
+)
+_TRUTHS = dict.fromkeys(("true", "yes", "+1", "wahr", "vrai", "verdadero", "vero", "waar"), "1")
+_TRUTHS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "onwaar"), "0")
 _MARKS_AROUND = re.compile(r"""^["'“”‘’]+|["'“”‘’.,;:!]+$""")
 
 
@@ -18,16 +28,23 @@ def label_warnings(class_names: Collection[str]) -> Iterator[str]:
     names = sorted(class_names)
     spellings = defaultdict(list)
     for name in names:
-        spellings[_skeleton(name)].append(name)
+        spellings[_TRUTHS.get(bare := _skeleton(name), bare)].append(name)
     for alike in spellings.values():
         if len(alike) > 1:
             plain = len({"".join(name.split()).casefold() for name in alike}) == 1
+            how = "case or spaces" if plain else "punctuation or the form of their letters"
+            if len(set(map(_skeleton, alike))) > 1:
+                how = "how they spell true or false"
             yield (
-                f"the labels {listed(alike)} differ only in "
-                f"{'case or spaces' if plain else 'punctuation or the form of their letters'}, "
+                f"the labels {listed(alike)} differ only in {how}, "
                 "and are separate classes; join them in [events.rename_labels]"
             )
-    for name in (*null_words(names), *sorted(_DOUBTFUL_WORDS.intersection(names))):
+    doubtful = [
+        name
+        for name in names
+        if name in _DOUBTFUL_WORDS or _NOT_YET.fullmatch(_skeleton(name).strip("()[]<>"))
+    ]
+    for name in (*null_words(names), *doubtful):
         yield (
             f"the label {quoted(name)} is learned as a class; if it means that there is no label, "
             'rename it to "" in [events.rename_labels]'

@@ -82,7 +82,8 @@ def _source(surveys: Sequence[Survey], missing: list[str]) -> Keys:
     """Returns the keys of [source] that all the tables agree on, since the section is for all
     files.
     """
-    tables = [survey.found for survey in surveys if survey.format in TABLES] or [{}]
+    tables = [survey.found for survey in surveys if survey.format in TABLES]
+    tables = tables or [surveys[0].found]
     found = {
         key: value for key, value in tables[0].items() if all(value == t.get(key) for t in tables)
     }

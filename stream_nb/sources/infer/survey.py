@@ -11,16 +11,14 @@ from stream_nb.events.builder import EventBuilder
 from stream_nb.events.envelopes import recognise
 from stream_nb.events.formats.connect import UNCHANGED
 from stream_nb.events.inputs import schema_of
-from stream_nb.events.time import is_compact_date, to_epoch
+from stream_nb.events.time import AmbiguousCell, Times, is_compact_date
 from stream_nb.settings import Settings
-from stream_nb.sources.cells import AmbiguousCell
 from stream_nb.sources.files.formats import TABLES
 from stream_nb.sources.infer import keys
 from stream_nb.sources.infer.features import CHANGE_FIELDS, holds_json
 from stream_nb.sources.infer.sample import FieldSample, Values, draw, present, tabulate
 from stream_nb.sources.log import Log
 from stream_nb.sources.parts import Part
-from stream_nb.sources.times import Times
 
 _DAYS_SINCE_1970 = range(10_000, 30_000)  # 1997 to 2052
 
@@ -180,27 +178,19 @@ class Survey:
 
     def _can_read_times(self, name: str) -> bool:
         known = present(self.sample.fields[name])
-        if self.format not in TABLES:  # JSON goes to the builder as it is
-            if all(map(is_compact_date, known)):
-                self.schema.setdefault("time_unit", "yyyymmdd")
-            elif any(to_epoch(value) is None for value in known[:100]):
-                example = quoted(str(next(value for value in known if to_epoch(value) is None)))
-                self.warnings.append(
-                    f"{quoted(name)} is not used as the time, as {example} is not ISO 8601"
-                )
-                return False
-            return True
-        time_format, cells = self._settings.source.time_format, list(map(str, known))
-        times = Times(time_format, cells)
+        if self.format not in TABLES and all(map(is_compact_date, known)):
+            self.schema.setdefault("time_unit", "yyyymmdd")
+        time_format = self._settings.source.time_format
+        times = Times(time_format, known)
         try:
-            seconds = [time for cell in cells if (time := times.epoch(cell)) is not None]
+            seconds = [time for cell in known if (time := times.epoch(cell)) is not None]
         except AmbiguousCell as doubt:
             self.warnings.append(f"{quoted(name)} is not used as the time: {doubt}")
             return False
         if times.format and not time_format:
             self.found["time_format"] = times.format
         if sum(later < earlier for earlier, later in pairwise(seconds)) > 0.1 * len(seconds):
-            self.found["order"] = "time"
+            self.found |= {"order": "time"} if self.format in TABLES else {}
         return True
 
     def _settle(self, role: str, name: str | None) -> None:

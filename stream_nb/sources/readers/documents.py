@@ -4,12 +4,36 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
+from pydantic_core import from_json
+
+from stream_nb.errors import quoted
+from stream_nb.events.paths import by_path
 from stream_nb.records import Record
-from stream_nb.sources.files.file import ENCODING_CURE, File
+from stream_nb.sources.files.file import ENCODING_CURE, HEAD_BYTES, File
 
 _BETWEEN = re.compile(r"[\s,\[\]\ufeff]*")
 _CURE = "mend it, or write one JSON object to a line"
+
+
+def refuse_wrapped_list(file: File, label: str) -> None:
+    """Refuses a file that is one object around a list of events. A pipe may yet send more."""
+    head, fields = file.head.removeprefix(codecs.BOM_UTF8), {}
+    with suppress(ValueError):
+        whole = from_json(head, allow_partial=len(file.head) == HEAD_BYTES)
+        # Of many objects, a partial parse gives the first, whether it sees all the head or half.
+        is_one = len(file.head) < HEAD_BYTES or whole != from_json(
+            head[: 2**17], allow_partial=True
+        )
+        fields = by_path(whole) if is_one and type(whole) is dict and file.progress() else {}
+    lists = {k: len(v) for k, v in fields.items() if type(v) is list and v and type(v[0]) is dict}
+    if label not in fields and max(lists.values(), default=0) > 2:
+        key = max(lists, key=lists.__getitem__)
+        raise file.error(
+            f"this is one object, whose {quoted(key)} holds a list; take the events out with "
+            f"`jq -c '.{key}[]'`, or set source.format = \"json\" if the object is the event"
+        )
 
 
 def read_documents(file: File, limit: int) -> Iterator[Record | None]:

@@ -38,10 +38,8 @@ def is_envelope(line: bytes) -> bool:
 def read_kcat(file: File, reading: Reading) -> Iterator[RecordBatch]:
     previous: Record | None = None
     watch_order = reading.settings.source.order is None
-    # Escaping can double a payload's size.
-    for lines, rejections in read_lines(
-        file.blocks, file.name, 2 * reading.settings.events.max_bytes
-    ):
+    limit = 2 * reading.settings.events.max_bytes  # escaping can double a payload's size
+    for lines, rejections in read_lines(file.blocks, file.name, limit):
         records = []
         for line in lines:
             try:

@@ -182,7 +182,6 @@ def test_cells_follow_declared_types_and_missing_markers(read, write):
         ("x,label\n1 kg,a\n2 kg,b\n", 'because of the unit in "1 kg"'),
         ("x,label\n12.50 CR,a\n7.00 DR,b\n", 'because of the unit in "12.50 CR"'),
         ("x,label\n$1,a\n2 €,b\n", 'mixes "$", "€"'),
-        ("time,label\n45322,a\n", '"spreadsheet"'),
         ("name,x,label\np,1,a\nTotal,1,\n", "t.csv:3: read a row of totals"),
         ("Title\nx,label\n1,a\n", "above line 2"),
         ("", "empty"),

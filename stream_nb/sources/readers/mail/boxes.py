@@ -13,7 +13,7 @@ from stream_nb.sources.files import zips
 from stream_nb.sources.files.file import File, plain_name
 from stream_nb.sources.files.formats import is_mail, is_tar
 from stream_nb.sources.lines import line_blocks
-from stream_nb.sources.readers.mail.flags import gmail_class, is_deleted
+from stream_nb.sources.readers.mail.flags import gmail_class, gmail_labels, is_deleted
 from stream_nb.sources.readers.mail.message import read_message
 from stream_nb.sources.reading import Reading
 
@@ -37,6 +37,7 @@ class MailReader:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._deleted = 0
+        self._labels: set[str] = set()  # Gmail's
 
     def file(self, file: File) -> Iterator[Item]:
         if file.archive or is_tar(file.head):
@@ -45,21 +46,23 @@ class MailReader:
                 member.decompress(live=False)
                 yield from self._member(member, PurePath(around, member.inner_name))
         else:
-            path = (
-                None if file.inner_name == "stdin" else PurePath(os.path.abspath(file.inner_name))
-            )
-            is_mbox = file.head.startswith(b"From ") and not file.inner_name.lower().endswith(
-                ".eml"
-            )
+            name = file.inner_name
+            path = None if name == "stdin" else PurePath(os.path.abspath(name))
+            is_mbox = file.head.startswith(b"From ") and not name.lower().endswith(".eml")
             yield from self._messages(file, path, is_mbox=is_mbox, alone=self._reading.alone)
-        self._tell_of_deleted(file.name)
+        self._warn(file.name)
 
     def folder(self, name: str, files: Iterable[File]) -> Iterator[Item]:
         for file in files:
             yield from self._member(file, PurePath(os.path.abspath(file.name)))
-        self._tell_of_deleted(name)
+        self._warn(name)
 
-    def _tell_of_deleted(self, name: str) -> None:
+    def _warn(self, name: str) -> None:
+        if self._labels and self._labels.isdisjoint(("Opened", "Unread", "Archived", "Sent")):
+            self._reading.warn(
+                f"{name}: Gmail's labels are not in English, so its folders and states pass for "
+                'classes; list your own in events.rename_labels, as in { Work = "Work" }'
+            )
         if self._deleted:
             count = f"{self._deleted:,} message{'s' * (self._deleted > 1)}"
             self._reading.warn(f"{name}: left out {count} that the mail program marked as deleted")
@@ -84,9 +87,8 @@ class MailReader:
         renamed = self._reading.settings.events.rename_labels
         # Where the user has sorted mail into boxes, those are the classes.
         sorted_by_user = label in renamed or _NAMED_AS_CLASS.fullmatch(label)
-        unsorted = (
-            is_mbox and not sorted_by_user and (alone or label.lower().startswith("all mail"))
-        )
+        is_all_mail = alone or label.lower().startswith("all mail")
+        unsorted = is_mbox and is_all_mail and not sorted_by_user
         for number, raw in enumerate(_split(file.blocks) if is_mbox else [_whole(file.blocks)], 1):
             place = Record(b"", file.name, number)
             if raw is None:
@@ -113,8 +115,9 @@ class MailReader:
         if is_deleted(message, name):
             self._deleted += 1
             return None
-        if unsorted:
-            label = gmail_class(message, events.rename_labels) or label
+        if unsorted and "X-Gmail-Labels" in message:
+            self._labels.update(labels := gmail_labels(message))
+            label = gmail_class(labels, events.rename_labels)
         features, time = read_message(message, self._reading.settings.source.encoding)
         # Senders choose the Message-ID, and some repeat it.
         digest = hashlib.blake2b(raw, digest_size=10).hexdigest()
@@ -158,10 +161,7 @@ def _whole(blocks: Iterable[bytes]) -> bytes | None:
 
 
 def _split(blocks: Iterable[bytes]) -> Iterator[bytes | None]:
-    """Splits an mbox into messages.
-
-    The standard library's reader takes no pipe or compressed file.
-    """
+    """Splits an mbox. The standard library's reader takes no pipe or compressed file."""
     message: bytearray | None = bytearray()
     first, bare = True, 0  # `bare` is the length of the line before, if it may be a separator
     for lines in line_blocks(blocks, MAX_MESSAGE_BYTES):

@@ -11,7 +11,7 @@ from stream_nb.sources.readers.mail.message import header
 _TRASHED = re.compile(r"[:!;]2,[A-Z]*T[A-Za-z]*$")
 # Thunderbird keeps a moved or deleted message until its folder is compacted, and sets these bits.
 _DELETED_BITS = {"X-Mozilla-Status": 0x8, "X-Mozilla-Status2": 0x200000}
-_GMAIL_STATES = re.compile(r"Opened|Unread|Important|Starred|Category .*|IMAP_.*|")
+_STATES = re.compile(r"Opened|Unread|Important|Starred|Category .*|IMAP_.*|")
 _GMAIL_FOLDERS = ("Inbox", "Sent", "Drafts", "Chat", "Archived", "Trash")
 
 
@@ -24,22 +24,17 @@ def is_deleted(message: Message, file_name: str) -> bool:
     return bool(status or _TRASHED.search(file_name))
 
 
-def gmail_class(message: Message, preferred: Collection[str]) -> str | None:
-    """Chooses one of a message's labels: Spam, a preferred one, the user's own, or else Gmail's
-    folder.
-    """
-    if "X-Gmail-Labels" not in message:
-        return None
-    line = " ".join(header(message, "X-Gmail-Labels", "utf-8").split())
-    labels = [label.strip() for label in next(csv.reader([line], skipinitialspace=True), [])]
+def gmail_labels(message: Message) -> list[str]:
+    line = " ".join(header(message["X-Gmail-Labels"], "utf-8").split())
+    return [label.strip() for label in next(csv.reader([line], skipinitialspace=True), [])]
+
+
+def gmail_class(labels: list[str], preferred: Collection[str]) -> str:
+    """Chooses Spam, a preferred label, the user's own, or else Gmail's folder."""
     ranked = [
         *(label for label in labels if label == "Spam"),
         *(label for label in labels if label in preferred),
-        *(
-            label
-            for label in labels
-            if label not in _GMAIL_FOLDERS and not _GMAIL_STATES.fullmatch(label)
-        ),
+        *(label for label in labels if not (label in _GMAIL_FOLDERS or _STATES.fullmatch(label))),
         *(folder for folder in _GMAIL_FOLDERS if folder in labels),
     ]
     return ranked[0] if ranked else "Archived"

@@ -10,7 +10,6 @@ from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
 from email.utils import parsedate_to_datetime
-from pathlib import PurePosixPath
 from typing import Any
 
 import webencodings
@@ -28,6 +27,8 @@ _FILTER_TAG = re.compile(
 )
 _PAGE = re.compile(r"\s*<(?:html|!doctype html)", re.IGNORECASE)
 _LINK = re.compile(r"https?://", re.IGNORECASE)
+_EXTENSION = re.compile(r"\.(\w{1,8})\w*\s*$")
+_CODECS = {"gb2312": "gb18030", "gbk": "gb18030", "iso-2022-kr": "iso2022_kr"}  # unlike a browser's
 _DOMAIN = re.compile(r"@([\w.-]+)")
 
 
@@ -38,10 +39,10 @@ def read_message(message: Message, encoding: str) -> tuple[dict[str, object], st
     """
     content = _Content(encoding)
     body = content.shown(message).replace("\r\n", "\n")[:MAX_BODY_CHARACTERS]
-    subject = " ".join(_FILTER_TAG.sub("", header(message, "Subject", encoding)).split())
+    subject = " ".join(_FILTER_TAG.sub("", header(message["Subject"], encoding)).split())
     attachments = content.attachments
-    domains = _DOMAIN.findall(header(message, "From", encoding))
-    recipients = header(message, "To", encoding) + header(message, "Cc", encoding)
+    domains = _DOMAIN.findall(header(message["From"], encoding))
+    recipients = header(message["To"], encoding) + header(message["Cc"], encoding)
     features = {
         "subject": subject,
         "body": body,
@@ -67,25 +68,20 @@ class _Content:
         self.attachments: list[str] = []
 
     def shown(self, part: Any) -> str:
-        """Returns the text that a mail program shows.
-
-        Among alternatives, the plain one may be a stub.
-        """
+        """Returns the text that a mail program shows. A plain alternative may be a stub."""
         if part.is_multipart():
             shown = [(child, text) for child in part.get_payload() if (text := self.shown(child))]
             if part.get_content_subtype() == "alternative":
-                shown = [pair for pair in shown if pair[0].get_content_type() != "text/plain"][
-                    :1
-                ] or shown
+                rich = [pair for pair in shown if pair[0].get_content_type() != "text/plain"]
+                shown = rich[:1] or shown
             return "\n".join(text for _, text in shown)
         is_text = part.get_content_maintype() in ("text", "multipart")
         if not is_text or part.get_content_disposition() == "attachment":
-            suffix = PurePosixPath(part.get_filename("")).suffix[1:9]
-            self.attachments.append(_whole_characters(suffix.lower() or part.get_content_subtype()))
+            suffix = _EXTENSION.search(header(part.get_filename(), self._encoding).lower())
+            self.attachments.append(suffix[1] if suffix else part.get_content_subtype())
             return ""
-        text = _text(
-            part.get_payload(decode=True) or b"", part.get_content_charset(), self._encoding
-        )
+        content = part.get_payload(decode=True) or b""
+        text = _text(content, part.get_content_charset(), self._encoding)
         if part.get_content_subtype() == "html" or _PAGE.match(text):
             self.pages.append(text)
             return visible_text(text)
@@ -93,33 +89,16 @@ class _Content:
 
 
 def _text(content: bytes, charset: str | None, encoding: str) -> str:
-    try:
-        text = content.decode(_codec(charset) if charset else encoding, errors="replace")
-    except (LookupError, ValueError):
-        text = content.decode(encoding, errors="replace")
-    return _whole_characters(text)
+    """Decodes text. Mail programs read a charset's name as browsers do, often as a wider one."""
+    name = (charset or "").partition("*")[0]  # a header may add its language
+    known = webencodings.lookup(name)
+    codec = _CODECS.get(name) or (known.codec_info.name if known else encoding)
+    return content.decode(codec, errors="replace")
 
 
-def _codec(charset: str) -> str:
-    """Returns the codec for a charset.
-
-    Mail programs read its name as browsers do, which is often as a wider charset.
-    """
-    charset = charset.partition("*")[0]  # a header may add its language
-    known = webencodings.lookup(charset)
-    if known is None or known.name in ("replacement", "utf-16le"):
-        return charset
-    return "gb18030" if known.name == "gbk" else str(known.codec_info.name)
-
-
-def _whole_characters(text: str) -> str:
-    return text.encode(errors="replace").decode()  # UTF-7 can spell halves of characters
-
-
-def header(message: Message, name: str, encoding: str) -> str:
-    value = message.get(name, "")
-    if isinstance(value, str):
-        value = value[:_MAX_HEADER_CHARACTERS]
+def header(value: Any, encoding: str) -> str:
+    """Returns the text of a header's value, or of a file's name, without its encoded words."""
+    value = (value[:_MAX_HEADER_CHARACTERS] if isinstance(value, str) else value) or ""
     try:
         pieces = decode_header(value)
     except HeaderParseError:

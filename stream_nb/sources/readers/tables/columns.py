@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from stream_nb.errors import InputError, folded, listed, quoted
+from stream_nb.errors import InputError, listed, quoted
+from stream_nb.events.time import AmbiguousCell, Times
 from stream_nb.settings import Settings
 from stream_nb.settings.model import REST
-from stream_nb.sources.cells import AmbiguousCell
 from stream_nb.sources.files.file import File
 from stream_nb.sources.reading import Reading
-from stream_nb.sources.times import Times, like_spreadsheet_days
 
 NUMERIC_TYPES = ("gaussian", "binned", "poisson")
 
@@ -26,14 +25,10 @@ def column_keys(
     `nested` columns hold objects, where a path may lead.
     """
     events, features, section = reading.settings.events, reading.settings.features, reading.section
-    members = [member for feature in features.values() for member in feature.fields]
-    wanted = [*members, *features, *_roles(reading.settings)]
-    keys = [name.strip() for name in names]
-    spellings = {folded(name): name for name in wanted if name and name not in keys}
-    keys = [key if key in wanted else spellings.get(folded(key), key) for key in keys]
+    known = {*(keys := reading.keys(names)), *reading.partitions}
 
     def absent(path: str) -> bool:
-        return path not in keys and path.split(".")[0] not in map(str.strip, nested)
+        return path not in known and path.split(".")[0] not in map(str.strip, nested)
 
     found = listed([name for name in names if name])
 
@@ -61,33 +56,15 @@ def column_keys(
                 f"{file.name}: no column {quoted(path)} for {section}.{role} among {found}"
             )
     for name, feature in features.items():
-        unused = (
-            name == REST
-            or feature.type == "joint"
-            or (feature.type == "ignore" and not reading.alone)
-        )
-        if not unused and not nested and absent(name):
+        unused = feature.type == "joint" or (feature.type == "ignore" and not reading.alone)
+        if name != REST and not unused and not nested and absent(name):
             reading.warn(f"{file.name}: no column for the feature {quoted(name)} among {found}")
     return keys
 
 
-def _roles(settings: Settings) -> list[str]:
-    events = settings.events
-    return [
-        "retract",
-        events.label_source or "",
-        events.tenant or "",
-        events.time,
-        events.id,
-        events.label,
-    ]
-
-
-def with_features_apart(body: dict[str, object], settings: Settings) -> dict[str, object]:
-    """Moves the features into a `features` object, since a plain column of that name would pass for
-    one.
-    """
-    roles = {role: body.pop(role) for role in _roles(settings) if role in body}
+def with_features_apart(body: dict[str, object], reading: Reading) -> dict[str, object]:
+    """Moves the features into a `features` object, which a column of that name would pass for."""
+    roles = {role: body.pop(role) for role in reading.roles if role in body}
     return roles | {"features": body}
 
 
@@ -101,13 +78,10 @@ def declared_type(key: str, settings: Settings) -> str | None:
 
 
 def time_reader(sample: Sequence[tuple[int, str]], file: File, reading: Reading) -> Times:
-    """Returns the reader of the time column.
-
-    `sample` holds the first cells of the time column that are not empty, with their lines.
-    """
+    """Returns the reader of the time column, given its first filled cells and their lines."""
     source, column = reading.settings.source, quoted(reading.settings.events.time)
     cells = [cell for _, cell in sample]
-    times = Times(source.time_format, cells)
+    times = Times(source.time_format, cells, reading.settings.events.time_unit)
     read = []
     for line, cell in sample[:200]:
         try:
@@ -119,12 +93,5 @@ def time_reader(sample: Sequence[tuple[int, str]], file: File, reading: Reading)
             f"column {column}: {quoted(cells[0])} is not a date and time; give its pattern as "
             f'source.time_format, or set {reading.section}.time = "" if the column is a feature',
             sample[0][0],
-        )
-    if not (source.time_format or reading.settings.events.time_unit) and like_spreadsheet_days(
-        cells
-    ):
-        reading.warn(
-            f"{file.name}:{sample[0][0]}: column {column}: read {quoted(cells[0])} as seconds; "
-            'if it is a spreadsheet\'s date, set source.time_format = "spreadsheet"'
         )
     return times

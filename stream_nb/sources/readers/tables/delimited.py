@@ -52,17 +52,13 @@ def find_dialect(file: File, reading: Reading) -> tuple[Dialect, Header]:
     trial = max(trials, key=lambda trial: trial.fit)
     if not trial.fit:
         trial = trials[-1]
-    rows = trial.rows
-    if not rows and len(file.head) == HEAD_BYTES:
+    if not trial.rows and len(file.head) == HEAD_BYTES:
         raise file.error(f"no whole row of a table in the first {HEAD_BYTES:,} bytes")
-    return trial.dialect, find_header(rows, _first_filled(file, skipped), file, reading)
+    return trial.dialect, find_header(trial.rows, _first_filled(file, skipped), file, reading)
 
 
 def _first_filled(file: File, skipped: int) -> int:
-    """Finds the first line with text.
-
-    A title need not be a well-formed row, so this looks at lines.
-    """
+    """Finds the first line with text. A title need not be a well-formed row."""
     lines = enumerate(file.head.splitlines()[skipped:], skipped + 1)
     return next((number for number, text in lines if text.strip(b" \t,;|\xef\xbb\xbf")), 0)
 

@@ -43,7 +43,7 @@ def find_header(rows: list[Row], first_filled: int, file: File, reading: Reading
         has_header = list(map(folded, cells[: len(names)])) == list(map(folded, names))
         if (not has_header and any(cells[len(names) :])) or len(cells) < len(names):
             raise file.error(f"{len(cells)} cells, but source.columns has {len(names)} names", line)
-        if not has_header and _heads_numbers(cells, body, source):
+        if not has_header and not all(map(looks_numeric, _numeric_columns(cells, body, source))):
             reading.warn(
                 f"{file.name}:{line}: read as data, but looks like a header; "
                 f"to replace it by source.columns, set source.skip_lines = {line}"
@@ -58,9 +58,8 @@ def find_header(rows: list[Row], first_filled: int, file: File, reading: Reading
             "name them with source.columns"
         )
     sample = [row for row in (body if has_header else rows[first:]) if len(row[1]) >= len(names)]
-    return Header(
-        names, line - 1 if source.skip_lines is None else source.skip_lines, has_header, sample
-    )
+    skipped = line - 1 if source.skip_lines is None else source.skip_lines
+    return Header(names, skipped, has_header, sample)
 
 
 def usual_width(rows: list[Row]) -> int:
@@ -97,10 +96,6 @@ def _numeric_columns(cells: list[str], body: list[Row], source: SourceSettings) 
         if numeric and head not in gaps and head.lower() not in gaps:
             heads.append(head)
     return heads
-
-
-def _heads_numbers(cells: list[str], body: list[Row], source: SourceSettings) -> bool:
-    return not all(map(looks_numeric, _numeric_columns(cells, body, source)))
 
 
 def _is_data(cells: list[str], body: list[Row], source: SourceSettings) -> bool:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 
 import duckdb
 
+from stream_nb.events.time import AmbiguousCell
 from stream_nb.records import Record
-from stream_nb.sources.cells import AmbiguousCell, Numbers, decimal_mark, label_value, plain_number
+from stream_nb.sources.cells import Numbers, decimal_mark, label_value, plain_number
 from stream_nb.sources.files.file import File
 from stream_nb.sources.readers.tables.columns import (
     NUMERIC_TYPES,
@@ -21,7 +22,7 @@ from stream_nb.sources.reading import Reading
 
 # One thread reads ahead by one row group only. Nothing is ever downloaded.
 _CONFIG = {"threads": "1", "autoinstall_known_extensions": "false"}
-_TABLE = "read_parquet($path, hive_partitioning = false)"
+_TABLE = "read_parquet($path, hive_partitioning = false, binary_as_string = $texts)"
 _NESTED = ("struct", "map", "list", "array", "union", "variant")
 _ROWS_AT_ONCE = 1024
 
@@ -49,8 +50,10 @@ def read_parquet(file: File, reading: Reading) -> Iterator[Record]:
 def _records(
     database: duckdb.DuckDBPyConnection, path: str, file: File, reading: Reading
 ) -> Iterator[Record]:
+    options = {"path": path, "texts": False}
+
     def query(select: str, rest: str = "") -> duckdb.DuckDBPyConnection:
-        return database.execute(f"SELECT {select} FROM {_TABLE} {rest}", {"path": path})
+        return database.execute(f"SELECT {select} FROM {_TABLE} {rest}", options)
 
     def sample(column: str) -> list[tuple[int, str]]:
         first = enumerate(query(column, "LIMIT 5000").fetchall(), 1)
@@ -58,6 +61,9 @@ def _records(
 
     events, source = reading.settings.events, reading.settings.source
     missing = {"", *source.missing}
+    # Some writers store text as plain bytes. Only this option reaches those in a list or a struct.
+    kinds = [kind for _, kind, *_ in query("*", "LIMIT 0").description]
+    options["texts"] = any(kind.id in _NESTED and "BLOB" in str(kind) for kind in kinds)
     # Warehouses export integers as decimals, and a float would round a long id.
     types = {
         name: "hugeint" if kind.id == "decimal" and str(kind).endswith(",0)") else kind.id
@@ -71,18 +77,19 @@ def _records(
     selected, converters = [], dict[str, Callable[[str], object]]()
     for key, (name, kind) in zip(keys, types.items(), strict=True):
         selected.append(_expression(name, kind, is_time=key == events.time))
+        is_text = kind in ("varchar", "blob")
         if kind in _NESTED:
             converters[key] = _parse_nested
         elif kind == "hugeint":
             converters[key] = _integer
-        elif kind == "varchar" and key == events.time:
+        elif is_text and key == events.time:
             converters[key] = time_reader(sample(selected[-1]), file, reading)
-        elif kind == "varchar" and key == events.label:
+        elif is_text and key == events.label:
             converters[key] = label_value
-        elif kind == "varchar" and declared_type(key, reading.settings) in NUMERIC_TYPES:
+        elif is_text and declared_type(key, reading.settings) in NUMERIC_TYPES:
             mark = source.decimal or decimal_mark(cell for _, cell in sample(selected[-1]))
             converters[key] = Numbers(mark, None, lambda text: None)
-        elif kind == "varchar":
+        elif is_text:
             converters[key] = str
 
     total, number = query("count(*)").fetchall()[0][0], 0
@@ -99,7 +106,7 @@ def _records(
             except AmbiguousCell as doubt:
                 raise file.error(str(doubt), number) from None
             if "features" in body and "features" not in nested:
-                body = with_features_apart(body, reading.settings)
+                body = with_features_apart(body, reading)
             yield Record(b"", file.name, number, body=body)
 
 
@@ -107,6 +114,8 @@ def _expression(name: str, kind: str, *, is_time: bool) -> str:
     column = '"' + name.replace('"', '""') + '"'
     if kind in _NESTED:
         return f"to_json({column})::VARCHAR"
+    if kind == "blob":  # bytes that are no text, such as a binary id, keep their escapes
+        return f"coalesce(try(decode({column})), {column}::VARCHAR)"
     if is_time and kind.startswith(("timestamp", "date")):
         return f"epoch({column})"
     if kind in ("float", "decimal"):  # by way of its digits, so that 0.1 stays 0.1

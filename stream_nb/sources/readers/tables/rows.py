@@ -40,9 +40,7 @@ class Rows:
         ).dialect
 
     def after(self, skipped: int) -> Iterator[Row | Rejection | None]:
-        """Gives the rows after the skipped lines, and None whenever all that has arrived is used
-        up.
-        """
+        """Gives the rows after the skipped lines, and None whenever it may have to wait."""
         separator, quoting = self._dialect.separator, self._dialect.quotes != "none"
         while self._lines or self._fill():
             line = self._lines.popleft()

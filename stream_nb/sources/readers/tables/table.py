@@ -6,9 +6,10 @@ from functools import partial
 from operator import getitem
 
 from stream_nb.errors import listed, quoted
+from stream_nb.events.time import AmbiguousCell
 from stream_nb.records import Record, Rejection
 from stream_nb.sources import cells as cell_kinds
-from stream_nb.sources.cells import AmbiguousCell, Memo
+from stream_nb.sources.cells import Memo
 from stream_nb.sources.files.file import File
 from stream_nb.sources.readers.tables.columns import (
     NUMERIC_TYPES,
@@ -101,7 +102,7 @@ class RowConverter:
             if cells[0] in _TOTALS and body.get(label) is None:
                 self._warn_once("", "read a row of totals as an event; delete it if it is none")
             if "features" in body:
-                body = with_features_apart(body, self._settings)
+                body = with_features_apart(body, self._reading)
             yield Record(b"", file.name, self._line, body=body)
 
     def _as_one(self, key: str, values: list[object]) -> object:

@@ -42,24 +42,15 @@ def read_workbook(file: File, reading: Reading) -> Iterator[Record | Rejection |
         header = find_header(top, top[0][0], file, reading)
         _warn_of_merged_rows(sheet, header.skipped + header.in_file, file, reading)
         table = RowConverter(header, None, file, reading)
-        yield from table.records(
-            (number, _padded(cells, width))
-            for number, cells in chain(top, rows)
-            if number > header.skipped
-        )
+        body = (row for row in chain(top, rows) if row[0] > header.skipped)
+        yield from table.records((number, _padded(cells, width)) for number, cells in body)
 
 
 def _load(file: File, *, formulas: bool) -> Any:
     assert file.archive
-    held = [
-        member
-        for member in file.archive.infolist()
-        if not member.filename.startswith("xl/worksheets/")
-    ]
-    if (
-        sum(member.file_size for member in held if member.filename.endswith(".xml"))
-        > MAX_HELD_BYTES
-    ):
+    parts = (part for part in file.archive.infolist() if part.filename.endswith(".xml"))
+    held = sum(part.file_size for part in parts if not part.filename.startswith("xl/worksheets/"))
+    if held > MAX_HELD_BYTES:
         raise file.error(f"its texts take over {MAX_HELD_BYTES:,} bytes; save the sheet as CSV")
     with _faults_named(file):
         return openpyxl.load_workbook(
@@ -116,11 +107,7 @@ def _choose_sheet(book: Any, file: File, reading: Reading) -> Any:
 def _rows(sheet: Any, file: File, decimal: str | None = None) -> Iterator[Row]:
     """Gives the rows that are not empty, as a CSV file would hold them."""
     sheet.reset_dimensions()  # some programs write wrong ones
-    rows = (
-        numbered
-        for numbered in enumerate(sheet.iter_rows(), 1)
-        if numbered[1] or numbered[0] > MAX_ROWS
-    )
+    rows = ((n, row) for n, row in enumerate(sheet.iter_rows(), 1) if row or n > MAX_ROWS)
     while True:
         with _faults_named(file):
             some = [(n, _texts(row, decimal, file)) for n, row in islice(rows, _TOP_ROWS)]
