@@ -105,7 +105,7 @@ class Times:
         return moment or (number if isfinite(number) else None)
 
     def _text(self, text: str) -> datetime | float | None:
-        if match := _NUMBER.fullmatch(text):
+        if text[4:5] != "-" and (match := _NUMBER.fullmatch(text)):
             return self._number(float(text.replace(",", ".")) if match.lastindex else int(text))
         try:
             return datetime.fromisoformat(text)

@@ -32,6 +32,7 @@ def read_json(value: bytes) -> Any:
         raise BadEvent("not_json", _diagnosis(value, str(error))) from None
     # To look for one byte is much the quicker, and most records fail that test.
     is_odd = (_N in value and b"NaN" in value) or (_I in value and b"Infinity" in value)
+    is_odd = is_odd or b"999" in value  # SQLite writes infinity as 9e999
     return normalised(body) if is_odd or (_DOLLAR in value and b'"$' in value) else body
 
 
