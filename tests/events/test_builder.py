@@ -165,8 +165,10 @@ def test_the_key_is_the_id_only_when_configured():
 
 
 def test_what_common_writers_emit_beyond_json_is_read():
-    value = b'\xef\xbb\xbf{"a": NaN, "b": -Infinity, "c": 1e999, "e": %d}' % 2**70
-    expected = {"a": None, "b": None, "c": None, "e": str(2**70)}
+    value = b'\xef\xbb\xbf{"a": NaN, "b": -Infinity, "c": 1e999, "d": "x\\ud83d", "e": %d}' % 2**70
+    halves = rb'{"a": "\uDE00 \ud83d\ud83d\ude00 \\ud83d"}'
+    assert unpack(decoded(halves).features) == {"a": "? ?\U0001f600 \\ud83d"}
+    expected = {"a": None, "b": None, "c": None, "d": "x?", "e": str(2**70)}
     assert unpack(decoded(b'{"a": 9e999, "b": 1}').features) == {"a": None, "b": 1}
     assert unpack(decoded(value).features) == expected
 

@@ -1,5 +1,6 @@
 """JSON, and a guess at what a value is when it is not JSON."""
 
+import re
 from codecs import BOM_UTF8
 from typing import Any
 
@@ -19,11 +20,17 @@ _SIGNATURES = {
     b"<": "XML or HTML",
 }
 
-_DOLLAR, _N, _I = b"$NI"
+_DOLLAR, _N, _I, _BACKSLASH = b"$NI\\"
+# JavaScript and Java write half an emoji when they cut a text short. Group 1 is what may stay.
+_SURROGATE = re.compile(
+    rb"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE
+)
 
 
 def read_json(value: bytes) -> Any:
     """Parses JSON. NaN and Infinity, which Python writes, are missing values."""
+    if _BACKSLASH in value:
+        value = _SURROGATE.sub(lambda found: found[1] or b"?", value)
     try:
         body = from_json(value.removeprefix(BOM_UTF8), cache_strings="keys")
     except ValueError as error:
