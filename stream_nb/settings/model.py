@@ -10,7 +10,16 @@ from stream_nb.settings.base import Count, CountOrDuration, Names, Section
 
 Smoothing = Literal["proportional", "laplace", "mle"]
 FeatureType = Literal[
-    "boolean", "category", "text", "gaussian", "binned", "poisson", "vector", "joint", "ignore"
+    "boolean",
+    "category",
+    "text",
+    "set",
+    "gaussian",
+    "binned",
+    "poisson",
+    "vector",
+    "joint",
+    "ignore",
 ]
 PseudoCount = Annotated[float, Field(ge=0, le=1e12)]
 
@@ -26,6 +35,7 @@ _OPTIONS_OF_ONE_TYPE = {
     "encoder": "text",
     "encoding": "text",
     "fields": "joint",
+    "presence": "joint",
     "edges": "binned",
 }
 
@@ -163,6 +173,8 @@ class FeatureSettings(Section):
     """`"static"` averages a table of token vectors, which is much faster."""
     fields: Names = ()
     """For a joint: two or more names, or `"*"`."""
+    presence: bool = False
+    """For a joint: count only which of its fields have a value. One field is then enough."""
     edges: tuple[float, ...] = ()
     """For binned: rising numbers. Unset: logarithmic."""
     smoothing: Smoothing | None = None
@@ -180,7 +192,10 @@ class FeatureSettings(Section):
                 and getattr(self, option) != type(self).model_fields[option].default
             ):
                 raise ValueError(f'{option} is for type = "{owner}", not "{self.type}"')
-        if self.type == "joint" and self.fields != (REST,) and len(set(self.fields)) < 2:
+        if self.presence and (not self.fields or REST in self.fields):
+            raise ValueError('presence needs the names of its fields, as in fields = ["debit"]')
+        is_short = self.fields != (REST,) and len(set(self.fields)) < 2
+        if self.type == "joint" and is_short and not self.presence:
             raise ValueError('a joint needs fields = ["a", "b", ...], or "*" for all undeclared')
         if self.encoding == "static" and not self.encoder:
             raise ValueError('encoding = "static" needs an encoder to make its table from')
@@ -196,7 +211,7 @@ class FeatureSettings(Section):
         parameters = PRIOR_PARAMETERS.get(self.type)
         if parameters and set(self.prior) != set(parameters):
             raise ValueError(f"the prior of a {self.type} field needs {', '.join(parameters)}")
-        if self.type in ("binned", "joint", "ignore") or self.counting in (
+        if self.type in ("binned", "set", "joint", "ignore") or self.counting in (
             "bernoulli",
             "complement",
         ):

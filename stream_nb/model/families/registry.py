@@ -23,6 +23,6 @@ FAMILIES: list[type[Family]] = [
 
 def family_of(field_type: str, options: FeatureSettings) -> type[Family]:
     for family in FAMILIES:
-        if family.takes(field_type, options):
+        if family.takes("text" if field_type == "set" else field_type, options):
             return family
     raise StateError("it is corrupt: a field has an unknown type")

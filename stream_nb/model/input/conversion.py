@@ -7,7 +7,7 @@ from msgspec.msgpack import Ext
 
 from stream_nb.errors import BadEvent, quoted
 from stream_nb.model.families.registry import family_of
-from stream_nb.model.input import vectors
+from stream_nb.model.input import sets, vectors
 from stream_nb.model.input.features import MEMBER, Flat, Value, pack, unpack
 from stream_nb.model.input.scalars import ANY_TYPE, Conversion, bin_edges, category
 from stream_nb.model.input.screening import Screen
@@ -16,6 +16,7 @@ from stream_nb.storage.encoding import ALREADY_CONVERTED
 
 _AS_GIVEN = Conversion(lambda name, value: value, ANY_TYPE, ANY_TYPE)
 _UNCOUNTED = Conversion(lambda name, value: None, ANY_TYPE)
+_OWN_CONVERSIONS = {"ignore": _UNCOUNTED, "set": sets.AS_SET}
 
 
 class Converter:
@@ -31,15 +32,16 @@ class Converter:
             name: options for name, options in declared.items() if name not in self._joints
         }
         members = {member for members in self._joints.values() for member in members}
+        self._of_presence = {name for name, options in declared.items() if options.presence}
         named = {
-            name: _UNCOUNTED
-            if options.type == "ignore"
-            else family_of(options.type, options).convert(options)
+            name: _OWN_CONVERSIONS.get(options.type)
+            or family_of(options.type, options).convert(options)
             for name, options in self._declared.items()
         }
         rest = named.pop(REST, _AS_GIVEN)
-        self.counts_members = counts_members and bool(members)
-        uncounted = () if counts_members else members
+        combined = {m for own in declared.values() if not own.presence for m in own.fields}
+        self.counts_members = counts_members and bool(combined)
+        uncounted = () if counts_members else combined
         self._rest = _UNCOUNTED if REST in uncounted else rest
         self._named = dict.fromkeys(uncounted, _UNCOUNTED) | named
         self._named |= dict.fromkeys(self._joints, _UNCOUNTED)
@@ -53,7 +55,8 @@ class Converter:
         kept[ALREADY_CONVERTED] = frozenset()
         self._vectors = [name for name, options in declared.items() if options.type == "vector"]
         self.lengths: dict[str, int] = {}  # of the vectors: the model's, or else the first seen
-        kept |= dict.fromkeys((f"{name}.0" for name in self._vectors), frozenset())
+        self._sets = [name for name, options in declared.items() if options.type == "set"]
+        kept |= dict.fromkeys((f"{name}.0" for name in self._vectors + self._sets), frozenset())
         # A joint adds features, so then every event changes.
         self._screen = Screen({}, frozenset()) if self._joints else Screen(kept, self._rest.keeps)
 
@@ -77,6 +80,8 @@ class Converter:
         """
         for name in self._vectors:
             features = self._with_vector(features, name)
+        for name in self._sets:
+            features = sets.gathered(features, name)
         if self._drops:
             dropped, rest = self._dropped, self._rest_dropped
             features = {
@@ -132,6 +137,8 @@ class Converter:
         for name in self._vectors:
             with suppress(BadEvent):
                 features = vectors.gathered(features, name)
+        for name in self._sets:
+            features = sets.gathered(features, name)
         try:
             return self._converted(features)
         except BadEvent:
@@ -173,7 +180,12 @@ class Converter:
                 for name, value in features.items()
                 if name not in self._declared and type(value) is not Ext
             )
-        values = {name: self._member(name, features.get(name)) for name in sorted(members)}
+        values = {
+            name: _presence(name, features)
+            if joint in self._of_presence
+            else self._member(name, features.get(name))
+            for name in sorted(members)
+        }
         if not values or None in values.values():
             return {}
         combination = ", ".join(f"{name}={value!r}" for name, value in values.items())
@@ -188,3 +200,10 @@ class Converter:
             if declared.type == "binned" and isinstance(value, float):
                 value = bin_edges(value)[0]
         return None if value is None else category(name, value)
+
+
+def _presence(name: str, features: Flat) -> Value:
+    """A list of numbers is there if its first member is. NaN is a data frame's empty cell."""
+    value = features.get(name, features.get(f"{name}.0"))
+    is_there = type(value) is Ext or (value is not None and category(name, value))
+    return "present" if is_there else "absent"

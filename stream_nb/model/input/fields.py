@@ -104,6 +104,8 @@ class Fields:
             fields = [Field(name, "member")]
         elif declared is None:
             fields = [Field(name, field_type) for field_type in _UNDECLARED_TYPES[kind]]
+        elif declared.type == "set":  # it has been converted to words
+            fields = [Field(name, "text")]
         else:
             fields = [] if declared.type == "ignore" else [Field(name, declared.type)]
         return [field for field in fields if field.part not in self.left_out]
@@ -125,6 +127,8 @@ class Fields:
         is_declarable = field.type not in ("member", "embedding") and not field.is_derived
         declared = self.declaration(field.name) if is_declarable else None
         options = declared or FeatureSettings()
+        if options.type == "set":
+            options = options.model_copy(update={"type": "text", "tokenizer": "words"})
         family = registry.family_of(field.type, options)
         traits = {
             "key": name_key(*field),

@@ -48,8 +48,15 @@ def vector(name: str, value: Value) -> Value:
         return None
     if type(value) is not str:
         raise scalars.mismatch(name, value, "a list of numbers")
-    numbers = value.strip().strip("[](){}").replace(",", " ").split()
-    return _packed(name, numbers) if numbers else None
+    return _packed(name, numbers) if (numbers := listed(value)) else None
+
+
+def listed(text: str) -> list[str]:
+    """Returns the members of a list that is written as text."""
+    inner = text.strip().strip("[](){}")
+    if ";" in inner or "|" in inner:  # then a comma is a decimal mark
+        return inner.replace(",", ".").replace(";", " ").replace("|", " ").split()
+    return inner.replace(",", " ").split()
 
 
 def length(value: Ext) -> int:

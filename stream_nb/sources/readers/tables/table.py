@@ -145,7 +145,7 @@ class RowConverter:
             return cell_kinds.label_value
         if key == events.time:
             return time_reader(sample, self._file, self._reading)
-        if key in (events.id, events.tenant) or declared in ("category", "text"):
+        if key in (events.id, events.tenant) or declared in ("category", "text", "set"):
             return str
         if key in self._numeric:
             if len(units := cell_kinds.units_of(set(self._numeric[key]))) > 1:
