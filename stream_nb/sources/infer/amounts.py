@@ -29,7 +29,7 @@ def amount_warnings(
     for name, values in tabulate(records, builder).features.items():
         if name in roles or declared_type(name, settings) or not (known := present(values)):
             continue
-        if numbers_in_text(name, known) == "formatted":
+        if numbers_in_text(known) == "formatted":
             yield (
                 f"{quoted(name)} holds amounts such as {quoted(str(known[0]))}, which are learned "
                 'as words; write them as plain numbers, or in Parquet declare them "gaussian"'

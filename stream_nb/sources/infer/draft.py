@@ -6,7 +6,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 from stream_nb.errors import InputError, printable, quoted
@@ -17,7 +16,7 @@ from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.settings.model import FeatureSettings
 from stream_nb.sources.files.opening import open_file
-from stream_nb.sources.infer.features import Guess, guess_type
+from stream_nb.sources.infer.features import Guess, typed_readings
 from stream_nb.sources.infer.hints import add_hints
 from stream_nb.sources.infer.labels import label_warnings
 from stream_nb.sources.infer.pairing import survey_inputs
@@ -31,7 +30,6 @@ from stream_nb.sources.order import Shuffled
 from stream_nb.sources.parts import Part
 
 _TOLERATED = 0.02  # this share of bad times are bad lines, and no sign of a wrong guess
-_MAX_TRIALS = 12  # of one feature each
 _SAMPLE_WITH_VECTORS = 1000  # records, since each trial reads all their numbers again
 
 
@@ -73,15 +71,13 @@ class _Drafter:
     def draft(self) -> DraftedConfig:
         self._read()
         self._drop_bad_time()
-        self._drop_bad_numbers()
         self._keep_needed_fields()
         self._fit_window()
         trial = self._try(self._plan)
         if 2 * len(trial.rejections) > len(self._records):
             raise InputError(printable(f"most records cannot be used; {trial.rejections[0]}"))
-        self._undeclare_harmful(best := self._bin_where_better(trial))
         classes = Counter(event.label for event in self._events if event.label is not None)
-        hints = list(map(printable, add_hints(self._plan, self._surveys[0], classes, best)))
+        hints = list(map(printable, add_hints(self._plan, self._surveys[0], classes, trial)))
         warnings = [
             *self._reader_warnings,
             *self._warnings,
@@ -167,25 +163,6 @@ class _Drafter:
                     )
                 self._read()
 
-    def _drop_bad_numbers(self) -> None:
-        """Declares a field as text if its numbers are rejected.
-
-        A table's reader takes "$1,234.50" for a number. In JSON it is text, and rejected.
-        """
-        rejections = EventBuilder(self._settings(self._plan)).build(self._records)[1]
-        details = {
-            rejection.detail for rejection in rejections if rejection.reason == "bad_feature"
-        }
-        for name, guess in self._plan.guessed.items():
-            if guess.type == "gaussian" and any(
-                detail.startswith(quoted(name)) for detail in details
-            ):
-                reason = "holds amounts that JSON gives as text; write plain numbers to learn them"
-                self._plan.guessed[name] = Guess("text", reason, warn=True)
-                self._read()
-                return self._drop_bad_numbers()
-        return None
-
     def _keep_needed_fields(self) -> None:
         """Takes back ignored fields if nothing else tells the label.
 
@@ -197,7 +174,7 @@ class _Drafter:
             for name, guess in plan.guessed.items()
             if guess.warn and guess.type == "ignore"
         }
-        typed = {name: guess_type(name, present(features[name])) for name in ignored}
+        typed = {name: typed_readings(name, present(features[name]))[0] for name in ignored}
         if plan.declared or any(guess.type != "ignore" for guess in plan.guessed.values()):
             # Where the log replays without a config, the draft must not fall far behind that.
             replays = plan.sections["events"].get("label", "label") == "label"
@@ -218,37 +195,6 @@ class _Drafter:
         wait = _longest_wait(self._events, labels_apart=len(self._surveys) > 1)
         if wait > seconds(self._plan.settings().labels.window):
             self._plan.sections["labels"].setdefault("window", f"{math.ceil(1.1 * wait / DAY)}d")
-
-    def _bin_where_better(self, trial: Trial) -> Trial:
-        """Bins each numeric field that is learned better so.
-
-        Numbers in text must be declared as one or the other, and not all form a bell curve.
-        """
-        plan = self._plan
-        numbers = [name for name, guess in plan.guessed.items() if guess.type == "gaussian"]
-        for name in numbers[:_MAX_TRIALS]:
-            binned = plan.guessed | {name: plan.guessed[name]._replace(type="binned")}
-            if (other := self._try(replace(plan, guessed=binned))).accuracy > trial.accuracy:
-                plan.guessed, trial = binned, other
-        return trial
-
-    def _undeclare_harmful(self, trial: Trial) -> None:
-        """Takes guesses back until the draft does about as well as declaring nothing."""
-        plan = self._plan
-        doubtful = [name for name, guess in plan.guessed.items() if guess.type and not guess.firm]
-        undeclared = Guess(None, "the sample is learned better so")
-
-        def without(names: Sequence[str]) -> ProposedConfig:
-            return replace(plan, guessed=plan.guessed | dict.fromkeys(names, undeclared))
-
-        plain = self._try(without(doubtful)) if doubtful else trial
-        for name in doubtful[:_MAX_TRIALS]:
-            if not trial.clearly_worse_than(plain):
-                return
-            if trial.clearly_worse_than(other := self._try(without([name]))):
-                plan.guessed[name], trial = undeclared, other
-        if trial.clearly_worse_than(plain):
-            plan.guessed = without(doubtful).guessed
 
 
 def _longest_wait(events: Sequence[Event], *, labels_apart: bool) -> float:

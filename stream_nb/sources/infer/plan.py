@@ -73,7 +73,7 @@ class ProposedConfig:
             blocks.append(self._feature(name, self._table("", keys)))
         for name, guess in self.guessed.items():
             if guess.type:
-                table = self._table("", {"type": guess.type})
+                table = self._table("", guess.keys)
                 table["type"].comment(printable(guess.reason))
                 blocks.append(self._feature(name, table))
         if rest := [

@@ -9,8 +9,16 @@ from stream_nb.model.input.features import spelled
 from stream_nb.settings import Settings
 from stream_nb.settings.base import Section
 from stream_nb.settings.model import REST
+from stream_nb.sources.cells import decimal_mark, written_number
 from stream_nb.sources.files.formats import TABLES
-from stream_nb.sources.infer.features import Guess, guess_feature, missing_markers
+from stream_nb.sources.infer.choosing import choose
+from stream_nb.sources.infer.features import (
+    Guess,
+    comes_with_label,
+    missing_markers,
+    numbers_in_text,
+    readings_of,
+)
 from stream_nb.sources.infer.labels import null_words
 from stream_nb.sources.infer.plan import Keys, ProposedConfig
 from stream_nb.sources.infer.sample import FieldSample, Values, present
@@ -64,7 +72,7 @@ def propose(events: Survey, labellers: Sequence[Survey], settings: Settings) -> 
         if "time_unit" in events.schema:
             plan.inputs[survey.name].setdefault("time_unit", "seconds")
     labels = _labels(events, sample, labellers)
-    plan.guessed = _features(events, sample, labels, missing, settings)
+    plan.guessed = _features(events, sample, labels, plan, settings)
     return plan
 
 
@@ -136,17 +144,49 @@ def _labels(events: Survey, sample: FieldSample, labellers: Sequence[Survey]) ->
 
 
 def _features(
-    events: Survey, sample: FieldSample, labels: Values, missing: list[str], settings: Settings
+    events: Survey, sample: FieldSample, labels: Values, plan: ProposedConfig, settings: Settings
 ) -> dict[str, Guess]:
+    missing = plan.sections["source"].get("missing", [])
     prefix, declared, free = "features." if sample.beside else "", settings.features, events.free
-    guessed = {}
-    for name, values in sample.features.items():
+    label, renamed = (
+        events.schema.get("label", ""),
+        plan.sections["events"].get("rename_labels", {}),
+    )
+
+    def classes(given: Values) -> Values:
+        names = (None if value is None else _classes([value])[0] for value in given)
+        return [renamed.get(name, name) or None for name in names]
+
+    # A row may gain a field along with its label, which merging its versions would hide.
+    labels, unmerged = classes(labels), classes(events.sample.fields.get(label, []))
+    readings, columns = {}, {}
+    for name, cells in sample.features.items():
         if prefix + name not in free:
             if prefix:  # inside `features`, a label would be learned as one
-                guessed[name] = Guess("ignore", "the label, id or time", firm=True)
+                readings[name] = [Guess("ignore", "the label, id or time", firm=True)]
         elif name not in (*declared, REST, "retract") and REST not in declared:
-            values = [None if value in missing else value for value in values]
-            guessed[name] = guess_feature(name, values, labels)
+            values = [None if value in missing else value for value in cells]
+            versions = events.sample.features[name]
+            readings[name] = readings_of(name, values, labels, events.draw.share)
             if events.format == "mail" and name in ("subject", "body"):
-                guessed[name] = Guess("text", "free text", firm=True)
-    return guessed
+                readings[name] = [Guess("text", "free text", firm=True)]
+            elif comes_with_label(values, labels) or (
+                unmerged and comes_with_label(versions, unmerged)
+            ):
+                reason = "comes only with the label, so no event has it when it is predicted"
+                readings[name] = [Guess("ignore", reason, warn=True, firm=True)]
+            elif events.format not in TABLES and numbers_in_text(present(values)) == "formatted":
+                reason = "holds amounts that JSON gives as text; write plain numbers to learn them"
+                readings[name] = [Guess("text", reason, warn=True)]
+            if not (readings[name][0].type == "vector" and readings[name][0].firm):
+                columns[name] = _as_read(values) if events.format in TABLES else values
+    chosen = choose(readings, columns, labels)
+    return {name: guess for name, guess in chosen.items() if name not in declared}
+
+
+def _as_read(values: Values) -> Values:
+    """Converts formatted numbers, as a table's reader does once they are declared."""
+    if numbers_in_text(known := present(values)) != "formatted":
+        return values
+    mark = decimal_mark(map(str, known)) or "."
+    return [written_number(str(value), mark) for value in values]

@@ -14,7 +14,6 @@ from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
 
 _REJECTIONS_SHOWN = 3
-_CLEARLY = 0.02  # of accuracy
 _INFORMED = 0.9  # a log loss below this share of guessing's shows that something was learned
 
 
@@ -23,9 +22,6 @@ class Trial(NamedTuple):
     accuracy: float
     informed: bool  # it does better than guessing by the classes' shares
     warnings: list[str]  # of what the join did with the records
-
-    def clearly_worse_than(self, other: "Trial") -> bool:
-        return self.accuracy < other.accuracy - _CLEARLY
 
 
 def try_settings(records: Sequence[Record], settings: Settings) -> Trial:

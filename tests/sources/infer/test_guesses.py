@@ -273,7 +273,7 @@ def test_a_label_that_could_be_one_of_two_is_asked_for(drafted):
         drafted("size,edible,place\n" + rows)
 
 
-def test_a_type_that_does_worse_than_none_is_taken_back(drafted, backtest, tmp_path, messages):
+def test_a_draft_does_as_well_as_none(drafted, backtest, tmp_path, messages):
     # Without an id, nothing shows that each text comes twice. So it looks like a category.
     rows = [
         row
@@ -281,7 +281,7 @@ def test_a_type_that_does_worse_than_none_is_taken_back(drafted, backtest, tmp_p
         for row in ({"text": text}, {"text": text, "label": label})
     ]
     config, _, summary = drafted(rows)
-    assert "features" not in config
+    assert config["features"] == {"text": {"type": "text"}}
     assert summary.accuracy == backtest(tmp_path / "log").accuracy > 0.9
 
 
