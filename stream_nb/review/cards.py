@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ from stream_nb.model.input.features import shown, spelled
 from stream_nb.model.inspect.explanation import Part, explain
 from stream_nb.model.model import Model
 from stream_nb.review.cases import Case
+from stream_nb.review.places import Finder
 from stream_nb.tenancy import unscoped
 
 GUESSES = 3
 
 _MARKED = 6  # parts for the first guess, and as many against it
 _FAINTEST = 0.15  # of the strongest part's weight
-_MOST_CHARACTERS, _MOST_FIELDS, _MOST_MARKS = 100_000, 500, 50
+_MOST_CHARACTERS, _MOST_FIELDS = 100_000, 500
 _SHORT_TEXT, _EXCERPT = 24, 140  # characters
 
 Piece = tuple[str, int]  # of a text: 1 speaks for the first guess, and -1 against it
@@ -95,22 +96,9 @@ def _strength(part: Part) -> float:
 
 def _pieces(text: str, parts: list[Part]) -> Iterator[Piece]:
     """The parts come weakest first, so a stronger one takes the characters that they share."""
-    sides = np.zeros(len(text), np.int8)
+    sides, finder = np.zeros(len(text), np.int8), Finder(text if parts else "")
     for part in parts:
-        for start, end in _places(part["token"], text) if "token" in part else [(0, len(text))]:
+        for start, end in finder.places(part["token"]) if "token" in part else [(0, len(text))]:
             sides[start:end] = 1 if part["weight"] > 0 else -1
     for start, end in pairwise([0, *(np.flatnonzero(np.diff(sides)) + 1).tolist(), len(text)]):
         yield text[start:end], int(sides[start])
-
-
-def _places(token: str, text: str) -> list[tuple[int, int]]:
-    """Finds a token by its spelling: a word, a pair of them, a stem or the shape of a number."""
-    is_stem = len(token) > 1 and token.endswith("…")
-    words = (token[:-1] if is_stem else token).split()
-    pattern = r"\s*".join(re.escape(word).replace(r"\#", r"[\d#]") for word in words)
-    pattern += r"\w*" if is_stem else ""
-    # Symbols, and the words of scripts without spaces, have no edges to look for.
-    for sought in (rf"(?<!\w){pattern}(?!\w)", pattern):
-        if found := [own.span() for own in islice(re.finditer(sought, text, re.I), _MOST_MARKS)]:
-            return found
-    return []

@@ -75,8 +75,8 @@ def test_other_text_is_cut_as_before(text):
 
 
 def test_the_words_tokenizer_has_one_edition():
-    events = [*MAIL, labelled("spam", text="cаsh")]
-    old, new = (learned(events, it, features={"text": {"tokenizer": "words"}}) for it in (1, 2))
+    events = [*MAIL, labelled("spam", text="cаsh f r e e FAİZ café هــدية")]
+    old, new = (learned(events, it, features={"text": {"tokenizer": "words"}}) for it in (1, 3))
     assert counts(old) == counts(new)
 
 
@@ -84,7 +84,7 @@ def test_a_released_file_keeps_the_first_edition():
     assert reloaded(modelfile.load(ROOT / "tests/fixtures/v1/model.snb")).edition == 1
 
 
-@pytest.mark.parametrize(("first", "second"), [(1, 2), (2, 1)])
+@pytest.mark.parametrize(("first", "second"), [(1, 2), (2, 1), (2, 3), (3, 1)])
 def test_editions_merge(first, second):
     latin = [it for it in MAIL if it["features"]["text"].isascii()]
     merged = learned(latin, first)

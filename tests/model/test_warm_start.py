@@ -95,7 +95,7 @@ def test_a_new_joint_is_learned_and_merged_classes_are_followed():
     assert counts(model) == pytest.approx(counts(taught(kept, **sections)))
 
 
-@pytest.mark.parametrize(("counting", "edition"), [("binary", 1), ("multinomial", 2)])
+@pytest.mark.parametrize(("counting", "edition"), [("binary", 1), ("multinomial", 3)])
 def test_the_tokenizer_is_the_newest_unless_text_is_inherited(counting, edition):
     parent = Model(validate_settings({"features": {"colour": {"type": "category"}}}), edition=1)
     features = {"colour": {"type": "category"}, "text": {"counting": counting}}

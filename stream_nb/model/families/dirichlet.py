@@ -14,10 +14,17 @@ from stream_nb.model import layout
 from stream_nb.model.families import floods
 from stream_nb.model.families.family import Description, Inquiry
 from stream_nb.model.families.keyed import KeyedTable
-from stream_nb.model.families.keyed_rows import Store, Update, count_token, locate, update_of
+from stream_nb.model.families.keyed_rows import (
+    Store,
+    Update,
+    count_token,
+    find_row,
+    locate,
+    update_of,
+)
 from stream_nb.model.families.keyed_view import Beta
 from stream_nb.model.input import scalars
-from stream_nb.model.input.tokens import LENGTH, text_traits
+from stream_nb.model.input.tokens import BARE, LENGTH, TWIN, WORD, text_traits
 from stream_nb.model.layout import LAPLACE, MLE, PROPORTIONAL, Row, Work, changed
 from stream_nb.settings.model import FeatureSettings
 
@@ -233,7 +240,10 @@ def _score(store: Store, work: Work, index: int, traits: Row, terms: Array) -> N
         least_prior = min(least_prior, terms[_PRIOR, column])
     for number in range(value.first_token, value.end_token):
         token = work.tokens[unsigned(number)]
-        total = rows[unsigned(token.row)].total if token.row >= 0 else 0.0
+        found = np.int64(token.row)
+        if found < 0 and (token.form == WORD or token.form == BARE):
+            found = find_row(store.index, token.key ^ TWIN)  # the word with marks, or without
+        total = rows[unsigned(found)].total if found >= 0 else 0.0
         if not (total > 0 or token.pseudo or scores_unseen):
             continue
         if token.form >= LENGTH and not known:
@@ -244,8 +254,8 @@ def _score(store: Store, work: Work, index: int, traits: Row, terms: Array) -> N
             bound = 1.0
         bound *= min(pseudo * least_prior, 1.0)
         known += repeats
-        if token.row >= 0:
-            row = rows[unsigned(token.row)]
+        if found >= 0:
+            row = rows[unsigned(found)]
             for place in range(row.first, row.first + max(row.size, 2)):
                 cell = cells[unsigned(place)]
                 terms[_SEEN, unsigned(cell.column)] += cell.count

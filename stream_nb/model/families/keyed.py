@@ -141,7 +141,8 @@ class KeyedTable(Family):
 
     def spelling(self, row: int) -> str:
         start, length, form = self.rows[["spelled_at", "length", "form"]][row].tolist()
-        return spellings.spelling(form, self.letters[start : start + length].tobytes())
+        span = self.letters[start : start + length].tobytes()
+        return spellings.counted_spelling(form, span, self.context.edition)
 
     def size(self) -> Size:
         return Size(self.part, len(self), self.cap, self.pruned_rows)

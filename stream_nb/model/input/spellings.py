@@ -1,8 +1,8 @@
 """How tokens are spelled: for people, and in a stored model.
 
 A table spells a token with the text that first had it, which may say more than the token does: a
-shape's digits, a stem's whole word, a bin's exact number. That text may since have been unlearned,
-so none of this is stored.
+shape's digits, a stem's whole word, a pair's accents, a bin's exact number. That text may since
+have been unlearned, so none of this is stored.
 """
 
 import re
@@ -13,10 +13,20 @@ import numpy as np
 from stream_nb.compiled import Array, kernel, part
 from stream_nb.errors import StateError
 from stream_nb.model.input import characters
-from stream_nb.model.input.characters import DIGIT, INVISIBLE, LETTER, MARK, ROLE, SPACE
+from stream_nb.model.input.characters import (
+    BARE_SHIFT,
+    DIGIT,
+    INVISIBLE,
+    LETTER,
+    MARK,
+    ROLE,
+    SPACE,
+    folded_character,
+)
 from stream_nb.model.input.features import spelled
 from stream_nb.model.input.scalars import bin_edges
 from stream_nb.model.input.tokens import (
+    BARE,
     BIN_SHIFT,
     BINNED,
     LENGTH,
@@ -26,7 +36,7 @@ from stream_nb.model.input.tokens import (
     STEM,
     STEM_LETTERS,
     VALUE,
-    folded_character,
+    WORD,
 )
 from stream_nb.model.input.unpacking import FLOAT_TAG, read_value
 from stream_nb.model.layout import FIELD_VALUE, Row
@@ -35,7 +45,15 @@ _FLOAT_BYTES = 9  # in MessagePack
 _BLANK, _ANY_DIGIT = ord(" "), ord("#")
 
 
+def counted_spelling(form: int, span: bytes, edition: int) -> str:
+    """Spells a table's row. Of all tokens, only a word is counted with its optional marks."""
+    if form in (PAIR, SHAPE, STEM, BARE) and not span.isascii():
+        span = characters.bare(span.decode(errors="ignore"), edition).encode()
+    return spelling(form, span) + " (any marks)" * (form == BARE)
+
+
 def spelling(form: int, span: bytes) -> str:
+    """Spells a token as one text has it."""
     if form >= LENGTH:
         return f"({2 ** (form - LENGTH)} to {2 ** (form - LENGTH + 1) - 1} words)"
     if form in (PACKED, BINNED):
@@ -71,7 +89,7 @@ def _respell(rows: Array, text: Array, roles: Array, scratch: Array, plain: Arra
     for index in range(len(rows)):
         row, first, value = rows[index], size, scratch[0]
         start, end = row.spelled_at, row.spelled_at + row.length
-        if row.form < VALUE:
+        if row.form < VALUE or row.form == BARE:
             size = _plain_words(text, row, roles, plain, size)
         elif row.form == BINNED and start < end and read_value(text, start, end, value) >= 0:
             edge = np.float64(value.number).view(np.uint64) >> BIN_SHIFT << BIN_SHIFT
@@ -98,19 +116,27 @@ def _plain_words(text: Array, row: Row, roles: Array, plain: Array, size: Row) -
     while position < end and (row.form != STEM or count < STEM_LETTERS):
         point, width = folded_character(text, position, end)
         role = roles[point] & ROLE
+        point = point if row.form == WORD else np.int64(roles[point] >> BARE_SHIFT)
         if role == SPACE:
             in_word = False
-        elif role != INVISIBLE and position + width <= end:
+        elif point and role != INVISIBLE and position + width <= end:
             word = role in (DIGIT, LETTER)
             if word and count and not in_word and not parted and row.form == PAIR:
                 plain[size], parted = _BLANK, True
                 size += 1
             in_word = word or (in_word and role == MARK)
             masked = row.form == SHAPE and role == DIGIT
-            for offset in range(1 if masked else width):
-                plain[size] = point if point < 0x80 else text[position + offset]
-                plain[size] = _ANY_DIGIT if masked else plain[size]
-                size += 1
+            size = _append(plain, size, _ANY_DIGIT if masked else point)
             count += 1
         position += width
     return size
+
+
+@part
+def _append(plain: Array, size: Row, point: Row) -> Row:
+    """Appends a character in UTF-8, and returns the new size."""
+    more = int(point >= 0x80) + int(point >= 0x800) + int(point >= 0x10000)
+    plain[size] = (0xFF80 >> more & 0xFF if more else 0) | point >> 6 * more
+    for place in range(1, more + 1):
+        plain[size + place] = 0x80 | point >> 6 * (more - place) & 0x3F
+    return size + more + 1

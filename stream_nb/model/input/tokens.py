@@ -1,6 +1,10 @@
 """Cuts field values into tokens: 64-bit keys, each with the span of text that first spelled it.
 
 What a text is cut into is part of the stored format. Another way of cutting needs a new edition.
+
+A word is counted as it is written, so that marks tell words apart. One with optional marks has a
+second token, its bare form, whose key is the twin of the key of the word written without them.
+Where one twin has no counts, the other's are used. So plain text needs no more tokens.
 """
 
 from collections.abc import Sequence
@@ -11,6 +15,7 @@ import numpy as np
 from stream_nb.compiled import Array, kernel, part, unsigned
 from stream_nb.model.input import characters
 from stream_nb.model.input.characters import (
+    BARE_SHIFT,
     DIGIT,
     INVISIBLE,
     LETTER,
@@ -18,7 +23,9 @@ from stream_nb.model.input.characters import (
     ROLE,
     SPACE,
     WORD_CHARACTER,
+    folded_character,
 )
+from stream_nb.model.input.spacing import with_letters_joined
 from stream_nb.model.layout import (
     BIN,
     FIELD_VALUE,
@@ -37,13 +44,14 @@ from stream_nb.model.layout import (
 from stream_nb.settings.model import FeatureSettings
 
 # How to read a token's span.
-WORD, PAIR, SHAPE, STEM, VALUE, PACKED, BINNED = range(7)
+WORD, PAIR, SHAPE, STEM, VALUE, PACKED, BINNED, BARE = range(8)
 NOTE = 31  # no token, but a row in which a table notes something about whole texts
 LENGTH = 32  # and above: the text has from 2 ** (form - LENGTH) units to twice that
 MAX_SPELLING = 255
 _MAX_WORD_SPELLING = 48
 _LEAST_SEEN = 2048  # slots; so many that the tokens of a short text seldom collide
 STEM_LETTERS = 5
+TWIN = np.uint64(0x6A09E667F3BCC908)  # the bits in which the keys of twins differ
 # The roles that continue a unit, as sets of bits.
 _IN_ANY_UNIT = 1 << MARK | 1 << INVISIBLE
 _IN_WORDS = _IN_ANY_UNIT | 1 << DIGIT | 1 << LETTER
@@ -63,7 +71,10 @@ class Tokens(NamedTuple):
 def cut(routed: Routed, fields: Array, max_tokens: int, edition: int) -> Tokens:
     """Cuts `normalised` values into tokens, and notes in each value where its own are."""
     joined, values, _ = routed
-    text, roles = np.frombuffer(joined, np.uint8), characters.ROLES[edition]
+    roles = characters.ROLES[edition]
+    if characters.joins_letters(edition):
+        joined = with_letters_joined(joined, values, fields, roles)
+    text = np.frombuffer(joined, np.uint8)
     most = _most_tokens(len(joined), max_tokens)
     seen = np.empty(max(4 * most, _LEAST_SEEN), np.int32)
     room = len(joined) // 2 + len(values) + most
@@ -107,8 +118,8 @@ def normalised(routed: Routed, fields: Array, edition: int) -> Routed:
 
 @part
 def _most_tokens(size: int, limit: int) -> int:
-    """Bounds the room for a text's tokens. A character gives at most itself, a pair and a shape."""
-    return min(3 * size + 1, limit + 3)
+    """Bounds the room for a text's tokens. A byte gives at most three, and a word four."""
+    return min(3 * size + 1, limit + 4)
 
 
 @kernel
@@ -152,21 +163,26 @@ def _cut_text(
     count, last = first, first + limit
     previous, previous_start, units = HASH_START, 0, 0
     while position < end and count <= last:
-        start, position, size, word, shape, stem = _next_unit(text, position, end, roles, rich)
+        start, position, size, word, bare, shape, stem = _next_unit(
+            text, position, end, roles, rich
+        )
         if size < (1 if rich else 2):
             continue
         length = min(position - start, _MAX_WORD_SPELLING)
         _fill(tokens[unsigned(count)], word, start, length, WORD)
         count += 1
         if rich:
+            if bare != word:
+                _fill(tokens[unsigned(count)], bare, start, length, BARE)
+                count += 1
             # Each is written and then kept or not, which costs less than a mispredicted branch.
             both = min(position - previous_start, _MAX_WORD_SPELLING)
-            _fill(tokens[unsigned(count)], combine(previous, word), previous_start, both, PAIR)
+            _fill(tokens[unsigned(count)], combine(previous, bare), previous_start, both, PAIR)
             count += units > 0
-            key, form = (stem, STEM) if shape == word else (shape, SHAPE)
+            key, form = (stem, STEM) if shape == bare else (shape, SHAPE)
             _fill(tokens[unsigned(count)], combine(key, np.uint64(form)), start, length, form)
-            count += (shape != word) | (size >= STEM_LETTERS)
-        previous, previous_start, units = word, start, units + 1
+            count += (shape != bare) | (size >= STEM_LETTERS)
+        previous, previous_start, units = bare, start, units + 1
     kept = _merge_repeats(tokens, first, min(count, last), field, seen)
     if rich and units > 1 and count < last:
         doublings = 0
@@ -190,7 +206,7 @@ def _merge_repeats(tokens: Array, first: int, end: int, field: Row, seen: Array)
         mask = 2 * mask + 1
     for number in range(first, end):
         token = tokens[unsigned(number)]
-        key = combine(field_key, token.key)
+        key = combine(field_key, token.key) ^ (TWIN if token.form == BARE else np.uint64(0))
         slot = np.int64(key) & mask
         found = seen[unsigned(slot)]
         while found >= first and tokens[unsigned(found)].key != key:
@@ -208,40 +224,44 @@ def _merge_repeats(tokens: Array, first: int, end: int, field: Row, seen: Array)
 @part
 def _next_unit(
     text: Array, position: Row, end: Row, roles: Array, rich: bool
-) -> tuple[Row, Row, int, np.uint64, np.uint64, np.uint64]:
+) -> tuple[Row, Row, int, np.uint64, np.uint64, np.uint64, np.uint64]:
     """Reads a word, a symbol or one character of a script without spaces.
 
-    Returns its start, its end, its characters, and three hashes: of all of it, of all of it with
-    the digits alike, and of its first letters.
+    Returns its start, its end, its characters, and four hashes: of it as written, of its bare
+    form, of that with the digits alike, and of that form's first letters.
     """
-    point = width = role = size = 0
+    point = base = width = role = size = 0
     while position < end:
-        point, width, role = _character(text, position, end, roles, rich)
+        point, base, width, role = _character(text, position, end, roles, rich)
         if role > INVISIBLE:
             break
         position += width
     start, continuing = position, _IN_WORDS if role >= DIGIT else _IN_ANY_UNIT
-    word = shape = stem = HASH_START
+    word = bare = shape = stem = HASH_START
     while position < end:
         if role != INVISIBLE:
-            size += 1
             word = hash_more(word, point)
-            shape = hash_more(shape, 0 if role == DIGIT else point)
-            stem = word if size <= STEM_LETTERS else stem
+            if base:
+                size += 1
+                bare = hash_more(bare, base)
+                shape = hash_more(shape, 0 if role == DIGIT else base)
+                stem = bare if size <= STEM_LETTERS else stem
         position += width
         if position < end:
-            point, width, role = _character(text, position, end, roles, rich)
+            point, base, width, role = _character(text, position, end, roles, rich)
             if not continuing >> role & 1:
                 break
-    return start, min(position, end), size, word, shape, stem
+    return start, min(position, end), size, word, bare, shape, stem
 
 
 @part
 def _character(text: Array, position: Row, end: Row, roles: Array, rich: bool) -> tuple[Row, ...]:
-    """Returns a character's folded code point, its bytes and its role."""
+    """Returns a character's folded code point, its bare one, its bytes and its role."""
     point, width = folded_character(text, position, end)
     traits = np.int64(roles[unsigned(point)])
-    return point, width, traits & ROLE if rich else LETTER if traits & WORD_CHARACTER else SPACE
+    if rich:
+        return point, traits >> BARE_SHIFT, width, traits & ROLE
+    return point, point, width, LETTER if traits & WORD_CHARACTER else SPACE
 
 
 @part
@@ -254,20 +274,6 @@ def in_normal_form(text: Array, value: Row, normal: Array) -> bool:
             return False
         position += width
     return True
-
-
-@part
-def folded_character(text: Array, position: Row, end: Row) -> tuple[np.int64, int]:
-    """Returns the code point, with ASCII in lower case, and how many bytes it takes."""
-    point, width = np.int64(text[unsigned(position)]), 1
-    if point >= 0x80:
-        width = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
-        point &= 0xFF >> (width + 1)
-        for index in range(position + 1, min(position + width, end)):
-            point = (point << 6) | (text[index] & 0x3F)
-    elif 65 <= point <= 90:
-        point += 32
-    return point, width
 
 
 @part

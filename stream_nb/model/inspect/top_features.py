@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.model.families.keyed import KeyedTable
-from stream_nb.model.input.tokens import STEM
+from stream_nb.model.input.tokens import BARE, STEM
 from stream_nb.model.model import Model
 
 _Z = 1.959964  # 95% of a normal distribution lies within this many deviations
@@ -62,7 +62,9 @@ def _strongest(
     counts = table.counts(columns=[column])[:, 0] * scale
     (rows,) = np.nonzero((counts >= _LEAST_COUNT) & table.are_values)
     # A stem would only repeat its commonest word.
-    rows = rows[contested[table.rows["field"][rows]] & (table.rows["form"][rows] != STEM)]
+    rows = rows[
+        contested[table.rows["field"][rows]] & ~np.isin(table.rows["form"][rows], (STEM, BARE))
+    ]
     fields, counts = table.rows["field"][rows], counts[rows]
     share = _least_share(counts, table.rows["total"][rows] * scale)
     weights = np.log(share / (1 - share) * others[fields] / own[fields])
