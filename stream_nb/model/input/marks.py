@@ -33,7 +33,7 @@ def unmarked(character: str) -> str:
         return _TYPED_AS[character]
     if _is_optional(character):
         return ""
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     if not (character.isalpha() and all(map(_is_optional, marks))):
         return character
     stroked = _STROKED.fullmatch(unicodedata.name(base, ""))
