@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import os
+import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
 from river import base
@@ -34,6 +37,21 @@ from stream_nb.tenancy import tenant_of
 Example = Mapping[Any, Any] | str
 Time = float | datetime | None
 _Update = tuple[bytes, Any, float | None, float]  # features, label, time and weight
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def _synchronized(
+    method: Callable[Concatenate[NaiveBayes, _P], _R],
+) -> Callable[Concatenate[NaiveBayes, _P], _R]:
+    """Even a prediction needs the lock, since it first runs the updates that wait."""
+
+    @functools.wraps(method)
+    def locked(self: NaiveBayes, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        with self._lock:
+            return method(self, *args, **kwargs)
+
+    return locked
 
 
 class NaiveBayes(base.MiniBatchClassifier):
@@ -41,6 +59,7 @@ class NaiveBayes(base.MiniBatchClassifier):
 
     An example is a dictionary of features, or a string, which stands for `{"text": string}`.
     The parameters are the settings of the same names in `[features]`, `[model]` and `[decision]`.
+    Threads may share a model: their calls take turns.
 
     Parameters
     ----------
@@ -92,6 +111,8 @@ class NaiveBayes(base.MiniBatchClassifier):
     0.8
     """
 
+    __slots__ = ("_lock",)  # out of `vars`, which River's `clone` and pickles copy
+
     def __init__(
         self,
         features: Mapping[Any, str | Mapping[str, Any]] | None = None,
@@ -112,6 +133,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         min_labels: int = 0,
         **caps: int,
     ) -> None:
+        self._lock = threading.RLock()
         self.features = features
         self.classes = classes
         self.tenant = tenant
@@ -142,6 +164,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         if thresholds and self._model.settings.decision.rule != "threshold":
             warnings.warn('thresholds has no effect without rule="threshold"', stacklevel=2)
 
+    @_synchronized
     def learn_one(
         self, x: Example, y: Any, t: Time = None, *, w: float = 1.0, fair: bool = True
     ) -> None:
@@ -155,6 +178,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         self._watch.see(x)
         self._learn([update], fair, lengths)
 
+    @_synchronized
     def learn_many(
         self,
         X: Any,
@@ -179,6 +203,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         self._learn(updates, fair, lengths)
         self._text_column = table.text_column or self._text_column
 
+    @_synchronized
     def unlearn_one(self, x: Example, y: Any, t: Time = None, *, w: float = 1.0) -> None:
         """Takes back a `learn_one`. Refuses, and changes nothing, if the counts cannot hold it.
 
@@ -217,6 +242,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         model.apply(steps, weights=[weight])
         self._queue.note_unlearned(given, name)
 
+    @_synchronized
     def predict_proba_one(self, x: Example, t: Time = None) -> dict[Any, float]:  # type: ignore[override]
         """Returns each label's probability.
 
@@ -237,6 +263,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         probabilities = self.predict_proba_one(x, t)
         return max(probabilities, key=probabilities.__getitem__, default=None)
 
+    @_synchronized
     def predict_proba_many(self, X: Any) -> Any:
         """Returns a data frame with a column for each label, and 0s where there is no prediction.
 
@@ -245,13 +272,15 @@ class NaiveBayes(base.MiniBatchClassifier):
         table = Table(X, self._knows)
         if self.tenant and isinstance(X, list):  # no row may name another tenant's classes
             return [self.predict_proba_one(x) for x in table.examples]
-        return table.probabilities(*self._probabilities(table))
+        return table.probabilities(*self._probabilities(table.examples))
 
+    @_synchronized
     def predict_many(self, X: Any) -> Any:
         table = Table(X, self._knows)
-        probabilities, labels = self._probabilities(table)
+        probabilities, labels = self._probabilities(table.examples)
         return table.labels([labels[row.argmax()] if row.any() else None for row in probabilities])
 
+    @_synchronized
     def decide_one(self, x: Example, t: Time = None) -> Any:
         """Returns the decision rule's choice: a label, an action of `loss`, or `otherwise`.
 
@@ -266,12 +295,14 @@ class NaiveBayes(base.MiniBatchClassifier):
         choice = decisions.choices[0]
         return self._label(decider.actions[choice]) if choice >= 0 else None
 
+    @_synchronized
     def risks_one(self, x: Example, t: Time = None) -> dict[Any, float]:
         """Returns each action's expected loss. It is empty without `loss` or a prediction."""
         decider, decisions = self._decide(self._score(x, t))
         risks = zip(decider.risky_actions, decisions.risks[0].tolist(), strict=True)
         return {self._label(action): risk for action, risk in risks if decisions.labels[0] >= 0}
 
+    @_synchronized
     def explain_one(self, x: Example, top: int = 5, t: Time = None) -> dict[str, Any] | None:
         """Breaks down `score`, the log-odds of `label` versus the next most probable class.
 
@@ -301,6 +332,10 @@ class NaiveBayes(base.MiniBatchClassifier):
         """Adds another model's counts to this one, which keeps its settings and calibration."""
         if not isinstance(other, NaiveBayes):
             raise InputError(f"cannot merge a {type(other).__name__}; expected a NaiveBayes")
+        self._merge(copy.copy(other))  # with both locks held, two merges could wait on each other
+
+    @_synchronized
+    def _merge(self, other: NaiveBayes) -> None:
         for label, name in other._names.items():
             if self._names.get(label, name) != name:
                 raise InputError(f"the label {quoted(name)} has another type in this model")
@@ -309,6 +344,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         for name, label in other._labels.items():
             self._bind(name, label)
 
+    @_synchronized
     def mutate(self, new_attrs: dict[str, Any]) -> None:
         """Changes parameters and keeps the counts, so not those parameters that shape them."""
         changed = type(self)(**overlaid(self._get_params(), new_attrs))
@@ -316,6 +352,7 @@ class NaiveBayes(base.MiniBatchClassifier):
             self._resume(saved.export(self._current()), changed._model)
         vars(self).update({name: value for name, value in vars(changed).items() if name[0] != "_"})
 
+    @_synchronized
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that the command line reads, and that `replay --save-model` writes."""
         modelfile.save(self._current(), Path(path))
@@ -329,12 +366,15 @@ class NaiveBayes(base.MiniBatchClassifier):
             loaded._resume(stored, loaded._model)
         return loaded
 
+    @_synchronized
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_model": saved.dumps(self._current())}
         del state["_queue"]  # empty by now, and made anew on loading
-        return state | {"_withheld": self._queue.withheld}
+        # A copy, since pickle reads it after the lock is released.
+        return copy.deepcopy(state | {"_withheld": self._queue.withheld})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self._lock = threading.RLock()
         vars(self).update(pickles.upgraded(state))
         self._adopt(saved.restore(saved.parse(state["_model"])))
         self._queue.withheld.update(vars(self).pop("_withheld", {}))
@@ -442,16 +482,16 @@ class NaiveBayes(base.MiniBatchClassifier):
     def _warn_of_unknown(self, examples: list[bytes]) -> None:
         if not self._warned and (caution := cautions.unknown_fields(self._model, examples)):
             self._warned = True
-            warnings.warn(caution, stacklevel=4)
+            warnings.warn(caution, stacklevel=5)
 
     def _decide(self, scores: Scores) -> tuple[Decider, Decisions]:
         decider = Decider(self._model.settings.decision, self._model.classes)
         verdicts, ready = scores.verdicts, decider.ready(scores.work.steps[-1:])
         return decider, decider.decide(verdicts.probabilities[-1:], verdicts.likeliest[-1:], ready)
 
-    def _probabilities(self, table: Table) -> tuple[Array, list[Any]]:
-        rows, model = table.examples, self._current()
-        live = self._live()
+    @_synchronized
+    def _probabilities(self, rows: list[Any]) -> tuple[Array, list[Any]]:
+        model, live = self._current(), self._live()
         labels, columns = [label for label, _ in live], [column for _, column in live]
         parts, batch, size, known = [np.zeros((0, len(columns)))], [], 0, False
         for number, x in enumerate(rows):

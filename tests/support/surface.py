@@ -12,6 +12,7 @@ from stream_nb.cli import build_app
 from stream_nb.engine.join.layout import LABEL_RESULTS
 from stream_nb.records import REASONS
 from stream_nb.settings.loading import validate_settings
+from stream_nb.sklearn import NaiveBayesClassifier
 from stream_nb.worker import dead_letters
 from stream_nb.worker.monitoring.metrics import WorkerCollector
 from stream_nb.worker.monitoring.monitor import Monitor
@@ -42,6 +43,10 @@ def python_api():
             yield f"python NaiveBayes.{name}({', '.join(it for it in parameters if it != 'self')})"
 
 
+def sklearn_api():
+    yield from (f"sklearn {name}" for name in NaiveBayesClassifier().get_params())
+
+
 def metrics():
     monitor = Monitor(validate_settings({"decision": {"loss": {"a": {"b": 1}}}}))
     for family in WorkerCollector(monitor).collect():
@@ -57,7 +62,13 @@ def metrics():
 
 
 def surface():
-    return {*settings(), *flags(typer.main.get_command(build_app())), *python_api(), *metrics()}
+    return {
+        *settings(),
+        *flags(typer.main.get_command(build_app())),
+        *python_api(),
+        *sklearn_api(),
+        *metrics(),
+    }
 
 
 if __name__ == "__main__":
