@@ -145,7 +145,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
     ) -> Self:
         """Learns a new model. `t` holds each row's time, which a half-life such as "7d" needs."""
         for fitted in ("model_", "classes_", "n_features_in_", "feature_names_in_"):
-            vars(self).pop(fitted, None)
+            self.__dict__.pop(fitted, None)
         return self.partial_fit(X, y, sample_weight=sample_weight, t=t)
 
     def partial_fit(
