@@ -2,10 +2,12 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
+CORE := tests/engine tests/events tests/metrics tests/model tests/settings tests/storage
 # The tests start many processes, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint kafka bench
+.PHONY: help demo quick test lowest lint docs kafka bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-6s %s\n", $$1, $$2 }'
@@ -14,14 +16,25 @@ help: ## List the targets
 demo: .venv/runtime.installed ## Watch the worker learn, on an embedded broker
 	@$(BIN)/stream-nb demo $(ARGS)
 
-test: .venv/dev.installed ## Run the tests
-	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+quick: .venv/dev.installed ## Run the tests of the core, without Kafka
+	$(BIN)/python -m pytest --numprocesses 2 -m "not kafka" $(CORE) $(ARGS)
+
+test: .venv/dev.installed ## Run all the tests
+	$(BIN)/python -m $(PYTEST) $(ARGS)
+
+lowest: .venv/dev.installed ## Run them on the lowest versions that pyproject.toml allows
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable '.[dev]'
+	NUMBA_CACHE_DIR=build/lowest/kernels build/lowest/bin/python -m $(PYTEST) $(ARGS)
 
 lint: .venv/dev.installed ## Check style, types and the layers of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/dev.installed ## Build the manual as a site, in build/site
+	$(BIN)/mkdocs build
 
 kafka: .venv/runtime.installed ## Start Apache Kafka on port 9092 (needs Java 17 and Maven)
 	$(BIN)/python -m tests.support.kafka $(ARGS)
