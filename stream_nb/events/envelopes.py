@@ -1,11 +1,12 @@
 """Envelopes: what Kafka Connect, Debezium and CloudEvents put around the data."""
 
 import base64
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from stream_nb.errors import BadEvent
+from stream_nb.events.cloud_headers import binary_attributes
 from stream_nb.events.formats.connect import column, has_schema, payload_of
 from stream_nb.events.formats.json import embedded, read_json
 from stream_nb.events.paths import Body, find
@@ -14,7 +15,7 @@ from stream_nb.settings.events import Envelope
 
 _ROW_CHANGES = ("c", "u", "r")  # create, update, and a snapshot's read
 _OTHER_CHANGES = ("d", "t", "m")  # delete, truncate, and a message in the log
-_CLOUD_HEADERS = ("ce_", "ce-")  # the second, where a bridge has copied them from HTTP
+_REMEMBERED_IDS = 100_000
 
 
 class Opened(NamedTuple):
@@ -26,12 +27,38 @@ class WrongEnvelope(Exception):
     """Says what the record was expected to be."""
 
 
+class Senders:
+    """Keeps apart the CloudEvents of different sources that have the same id.
+
+    Labels name an event by its id alone, so only an id that is taken becomes "SOURCE ID".
+    """
+
+    def __init__(self) -> None:
+        self._sources = OrderedDict[tuple[str, str], tuple[str, ...]]()
+
+    def id(self, key: str, source: str, tenant: str, is_event: bool) -> str:
+        """Returns the id under which an event is kept, or that of the event that a label means."""
+        named, _, rest = key.partition(" ")
+        if not is_event and named in self._sources.get((tenant, rest), ()):
+            source, key = named, rest
+        sources = self._sources.get((tenant, key), ())
+        if is_event and source not in sources:
+            self._sources[tenant, key] = sources = (*sources, source)
+            if len(self._sources) > _REMEMBERED_IDS:
+                self._sources.popitem(last=False)
+        if len(sources) > 1 and source not in sources:
+            raise BadEvent(
+                "bad_event", 'several sources have used its "id"; give it as "SOURCE ID"'
+            )
+        return f"{source} {key}" if source in sources[1:] else key
+
+
 def recognise(record: Record, body: Body | None = None) -> Envelope | None:
     """Returns the envelope that a record seems to have.
 
     Give the body of a record that is not JSON.
     """
-    if "specversion" in _cloud_headers(record.headers):
+    if "specversion" in binary_attributes(record.headers):
         return "cloudevents"
     try:
         found = body or record.body or read_json(record.value)
@@ -74,7 +101,7 @@ def _is_change(body: Any) -> bool:
 
 
 def _cloud_event(body: Any, headers: Headers) -> Opened:
-    attributes = _cloud_headers(headers)
+    attributes = binary_attributes(headers)
     if "specversion" in attributes:
         return Opened(body, attributes)
     if not _is_cloud_event(body):
@@ -92,14 +119,6 @@ def _cloud_event(body: Any, headers: Headers) -> Opened:
 
 def _is_cloud_event(body: Any) -> bool:
     return type(body) is dict and "specversion" in body and ("type" in body or "data" in body)
-
-
-def _cloud_headers(headers: Headers) -> Body:
-    return {
-        name[3:].lower(): (unquote if name[2] == "-" else str)(value.decode(errors="replace"))
-        for name, value in headers
-        if value is not None and name.lower().startswith(_CLOUD_HEADERS)
-    }
 
 
 OPENERS: dict[Envelope, Callable[[Any, Headers], Opened]] = {
