@@ -99,6 +99,7 @@ FIELD = np.dtype(
         ("joint", "?"),
         ("silent", "?"),  # counted, but gives no evidence
         ("role", "i1"),
+        ("is_presence", "?"),  # every event has it, even one whose fields were all renamed
         ("is_number", "?"),  # it takes part in the covariance of a table's numbers
         ("is_tempered", "?"),  # its family has scaled its evidence for calibration
         ("first_weight", "f8"),  # that calibration starts from

@@ -9,6 +9,7 @@ from stream_nb.model.inspect.presence import learned_shares
 from stream_nb.model.model import Model
 from stream_nb.model.store import saved
 from stream_nb.settings.loading import validate_settings
+from tests.support.engine import Stream, counts
 
 FEATURES = {"ids": {"type": "set"}, "paid": {"type": "joint", "fields": ["x"], "presence": True}}
 
@@ -44,3 +45,23 @@ def test_they_are_saved_and_a_worker_can_start_with_them(model):
     restored = saved.restore(saved.parse(saved.dumps(model)))
     assert np.array_equal(evidence(restored, ids=[7]), evidence(model, ids=[7]))
     warm_up(model.settings)
+
+
+EVENTS = [
+    {"id": str(n), "ids": [n % 3, 9], "label": "ab"[n % 2]} | ({"x": n} if n % 2 else {})
+    for n in range(20)
+]
+
+
+def test_a_gap_does_not_hide_that_every_field_was_renamed():
+    stream = Stream(features=FEATURES)
+    renamed, sparse = stream.send(*EVENTS, {"IDS": [1], "X": 3}, {"ids": [1]})[-2:]
+    assert "renamed" in renamed["reason"]
+    assert "reason" not in sparse
+
+
+def test_they_are_unlearned_exactly():
+    withdrawn, never_given = Stream(features=FEATURES), Stream(features=FEATURES)
+    withdrawn.send(*EVENTS, *({"id": event["id"], "retract": True} for event in EVENTS[14:]))
+    never_given.send(*EVENTS[:14])
+    assert counts(withdrawn.model) == pytest.approx(counts(never_given.model))

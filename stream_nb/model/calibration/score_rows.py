@@ -104,7 +104,8 @@ def _write(
         trust = trust_in_counts(step.learned, described)
         for index in range(step.first_value, step.end_value):
             value, traits = values[index], work.fields[values[index].field]
-            step.is_blank &= not (traits.role == OWN and (value.known or value.has_counts))
+            is_given = traits.role == OWN and not traits.is_presence
+            step.is_blank &= not (is_given and (value.known or value.has_counts))
             untexted += value.known > 0 and not (traits.text or traits.is_tempered)
         for index in range(step.first_value, step.end_value if possible else 0):
             value, traits = values[index], work.fields[values[index].field]

@@ -130,6 +130,7 @@ class Fields:
         if options.type == "set":
             options = options.model_copy(update={"type": "text", "tokenizer": "words"})
         family = registry.family_of(field.type, options)
+        joint = self.declaration(field.name.partition(MEMBER)[0])
         traits = {
             "key": name_key(*field),
             "group": name_key(field.name.partition(MEMBER)[0]),
@@ -137,6 +138,7 @@ class Fields:
             # An event was learned with its embedding if it has one, whenever the field came.
             "born": 0 if field.type == "embedding" else self.revisions.count,
             "is_number": field.type == "gaussian",
+            "is_presence": bool(joint and joint.presence),
             "first_weight": 1,
             **self._prior(field, options),
             **family.traits(field.type, options),
