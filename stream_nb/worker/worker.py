@@ -15,7 +15,6 @@ from contextlib import closing
 from stream_nb.changelog.chunks import Gap
 from stream_nb.changelog.group import GroupState, refusal
 from stream_nb.changelog.reader import StateReader
-from stream_nb.engine import sizing
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.store.retention import Retention
 from stream_nb.engine.warming import warm_up
@@ -27,7 +26,7 @@ from stream_nb.model.model import Model
 from stream_nb.model.store import saved
 from stream_nb.settings import Settings
 from stream_nb.settings.kafka import KafkaSettings
-from stream_nb.worker import topics
+from stream_nb.worker import memory, topics
 from stream_nb.worker.api.replica import Replica
 from stream_nb.worker.committer import Committer, Interrupted, Tools
 from stream_nb.worker.creating import thin_state
@@ -82,10 +81,10 @@ class Worker:
 
     def run(self) -> None:
         topics.all_topics(self._settings.kafka)
-        log.info("%s", sizing.described(self._settings))
         log.info("%s", Retention.of(self._settings).in_words(self._settings))
         for name in self._settings.model_names:
             warm_up(self._settings.of_model(name))
+        log.info("%s", memory.described(self._settings))
         try:
             supervise(self._work_until_stopped, self._monitor, self._is_stopping)
         except StateError as error:

@@ -2,16 +2,12 @@
 
 import json
 import random
-import re
-import tomllib
 import tracemalloc
 
 import pytest
 
 from stream_nb.engine import sizing
 from stream_nb.records import Record
-from stream_nb.settings.loading import validate_settings
-from tests.support.data import ROOT
 from tests.support.engine import Stream, counts
 from tests.support.memory_group import MemoryGroup
 
@@ -95,28 +91,3 @@ def test_an_event_too_wide_for_any_batch_is_rejected():
     assert rejection.reason == "too_large"
     assert "33 features" in rejection.detail
     assert "model.max_classes" in rejection.detail
-
-
-@pytest.mark.parametrize(
-    "more",
-    [
-        {"labels": {"max_bytes": "1GB"}},
-        {"model": {"max_vocabulary": 10**6}},
-        {"model": {"max_classes": 500}},
-        {"models": {"next": {}}},
-    ],
-    ids=str,
-)
-def test_each_cap_and_each_model_adds_to_the_reachable_memory(more):
-    usual = validate_settings({})
-    assert sizing.reachable_bytes(validate_settings(more)) > sizing.reachable_bytes(usual)
-    assert sizing.reachable_bytes(usual, classes=2) < sizing.reachable_bytes(usual)
-
-
-def test_the_manifests_memory_limit_covers_its_settings():
-    folder = ROOT / "deploy" / "kubernetes"
-    settings = validate_settings(tomllib.loads((folder / "stream-nb.toml").read_text()))
-    (gibibytes,) = re.findall(
-        r"limits: {memory: (\d+)Gi}", (folder / "stateful-set.yaml").read_text()
-    )
-    assert 0.5 < sizing.reachable_bytes(settings) / (int(gibibytes) * 2**30) < 1

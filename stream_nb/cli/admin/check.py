@@ -10,14 +10,13 @@ from stream_nb.changelog.reader import StateReader
 from stream_nb.cli.admin import cluster_check
 from stream_nb.cli.admin.findings import Finding
 from stream_nb.cli.admin.sample_check import sample_findings
-from stream_nb.engine import sizing
 from stream_nb.errors import StateError, StreamNBError, Unavailable
 from stream_nb.events.builder import EventBuilder
 from stream_nb.kafka import connect
 from stream_nb.kafka.interface import Broker
 from stream_nb.records import Record
 from stream_nb.settings import Settings
-from stream_nb.worker import ownership, topics
+from stream_nb.worker import memory, ownership, topics
 
 _PATIENCE_SECONDS = 120
 # Names the highest schema id, which a working registry says that it lacks.
@@ -31,7 +30,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
     names = topics.all_topics(kafka)
     with closing(connect(kafka)) as broker:
         yield Finding("ok", "settings", f"group {kafka.group}, on {kafka.client}")
-        yield Finding("ok", "memory", sizing.described(settings))
+        yield from _guarded("memory", _memory(settings))
         registry = list(_guarded("registry", _registry(settings)))
         yield from registry
         try:
@@ -61,6 +60,10 @@ def _guarded(subject: str, findings: Iterable[Finding]) -> Iterator[Finding]:
         yield from findings
     except StreamNBError as error:
         yield Finding("fault", subject, str(error))
+
+
+def _memory(settings: Settings) -> Iterator[Finding]:
+    yield Finding("ok", "memory", memory.described(settings))
 
 
 def _registry(settings: Settings) -> Iterator[Finding]:
