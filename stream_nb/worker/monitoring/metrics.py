@@ -16,6 +16,7 @@ from stream_nb.events.event import Kind
 from stream_nb.metrics.tally import ratio
 from stream_nb.records import REASONS
 from stream_nb.worker.monitoring import model_metrics
+from stream_nb.worker.monitoring.corrections import CorrectionFilter
 from stream_nb.worker.monitoring.exposition import PREFIX, counter, counters, gauge, gauges
 from stream_nb.worker.monitoring.monitor import Monitor
 from stream_nb.worker.monitoring.quality import BINS
@@ -76,6 +77,7 @@ class WorkerCollector(Collector):
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._version = version("stream-nb")
+        self._corrections = CorrectionFilter()
 
     def collect(self) -> Iterable[Metric]:
         monitor, windows = self._monitor, self._monitor.windows
@@ -83,7 +85,9 @@ class WorkerCollector(Collector):
         metrics += model_metrics.rolling(windows.compared(time.time()), windows.champion)
         with monitor.lock:
             metrics += [*self._quality(), *self._fields(), *self._flow(), *self._state()]
-            return [*metrics, *model_metrics.totals(monitor.comparison)]
+            metrics += model_metrics.totals(monitor.comparison)
+            self._corrections.apply(metrics, len(monitor.learned), time.monotonic())
+        return metrics
 
     def _rolling(self) -> Iterator[Metric]:
         tally = self._monitor.rolling()
