@@ -6,10 +6,11 @@ ENV PATH=/opt/stream-nb/bin:$PATH \
     HF_HOME=/opt/stream-nb/encoders
 
 FROM base AS build
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md deploy/constraints.txt /src/
 COPY stream_nb /src/stream_nb
 RUN python -m venv /opt/stream-nb \
-    && /opt/stream-nb/bin/pip install --no-cache-dir "/src[protobuf,msk,embeddings]"
+    && /opt/stream-nb/bin/pip install --no-cache-dir --constraint /src/constraints.txt \
+        "/src[protobuf,msk,embeddings]"
 COPY deploy/image /src/image
 RUN NUMBA_CACHE_DIR=/opt/stream-nb/kernels python /src/image/compile_kernels.py \
     && chmod -R a+rX /opt/stream-nb/kernels \

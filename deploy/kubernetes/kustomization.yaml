@@ -5,6 +5,7 @@ kind: Kustomization
 resources:
   - stateful-set.yaml
   - service.yaml
+  - network-policy.yaml
   - disruption-budget.yaml
 
 # The name gets a hash of the content, so a changed config rolls the workers.
@@ -16,9 +17,10 @@ configMapGenerator:
 images:
   - name: stream-nb
     newName: registry.example.org/stream-nb
-    newTag: 0.1.0
+    newTag: 0.3.0
 
 # components:
 #   - pod-monitor   # needs the Prometheus Operator
+#   - predict-api   # needs the key api-token in the Secret stream-nb
 #   - review        # needs the key review-token in the Secret stream-nb
 #   - scale-on-lag  # needs KEDA

@@ -72,9 +72,9 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           # A worker uses one core at most. A CPU limit would only add latency.
-          # The memory limit covers the caps in stream-nb.toml: see docs/concepts/sizing.md.
+          # After a change to stream-nb.toml, set the memory to what `stream-nb check` reports.
           resources:
-            requests: {cpu: 500m, memory: 1Gi}
+            requests: {cpu: 500m, memory: 2Gi}
             limits: {memory: 2Gi}
           securityContext:
             readOnlyRootFilesystem: true

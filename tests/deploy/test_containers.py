@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,10 +12,13 @@ from pathlib import Path
 import msgspec
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from pydantic import ByteSize, TypeAdapter
 
 from stream_nb.backtest.simulation import Simulation, simulate
 from stream_nb.settings.loading import load_settings, validate_settings
+from stream_nb.worker.memory import needed_bytes
 from tests.deploy.files import DEPLOY, ROOT, run
 from tests.support.hub import NAME, serving
 
@@ -27,6 +31,11 @@ def composed(tool, *flags, **variables):
     environment = {key: value for key, value in os.environ.items() if key != "REVIEW_TOKEN"}
     config = run(*command, "config", "--format=json", env=environment | variables)
     return json.loads(config)["services"]
+
+
+def settings_of(container):
+    variables = {own["name"]: own["value"] for own in container["env"] if "value" in own}
+    return load_settings(DEPLOY / "kubernetes/stream-nb.toml", environ=variables)
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +81,30 @@ def test_the_build_context_holds_what_the_image_copies(instructions):
     patterns = (ROOT / ".dockerignore").read_text().splitlines()
     assert sources == {pattern[1:] for pattern in patterns if pattern.startswith("!")}
     assert all((ROOT / source).exists() for source in sources)
+
+
+def test_the_image_pins_every_dependency_within_its_bounds(instructions):
+    install = next(step.value[0] for step in instructions if step.cmd == "RUN")
+    assert "--constraint /src/constraints.txt" in install
+    lines = (DEPLOY / "constraints.txt").read_text().splitlines()
+    # Anything but a name and a version, such as an index or a path, fails to match.
+    found = [re.fullmatch(r"([\w.-]+)==([\w.]+)", line) for line in lines if line[0] != "#"]
+    pins = {canonicalize_name(pin[1]): pin[2] for pin in found}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (extras,) = re.findall(r'"/src(\[.*\])"', install)
+    wanted = list(map(Requirement, [*project["dependencies"], project["name"] + extras]))
+    for needed in wanted:  # which grows
+        if needed.name == project["name"]:
+            for extra in needed.extras:
+                wanted += map(Requirement, project["optional-dependencies"][extra])
+        elif not needed.marker or needed.marker.evaluate({"python_version": "3.11"}):
+            assert pins[canonicalize_name(needed.name)] in needed.specifier, needed
+
+
+def test_the_images_kernels_are_compiled_and_used_for_any_processor(instructions):
+    base = next(step for step in instructions if step.cmd in ("ENV", "RUN")).value
+    assert dict(zip(base[::2], base[1::2], strict=True))["NUMBA_CPU_NAME"] == "generic"
+    assert [step.value[0] for step in instructions if step.cmd == "FROM"][1:] == ["base", "base"]
 
 
 def test_the_image_keeps_its_encoder_where_the_last_stage_looks(instructions):
@@ -182,7 +215,13 @@ def test_the_feed_of_compose_leaves_some_labels_to_reviewers(services):
 
 def test_the_manifests_meet_the_schemas_of_kubernetes(manifests, library):
     validate = library("kubernetes_validate").validate
-    assert set(manifests) == {"ConfigMap", "StatefulSet", "Service", "PodDisruptionBudget"}
+    assert set(manifests) == {
+        "ConfigMap",
+        "StatefulSet",
+        "Service",
+        "NetworkPolicy",
+        "PodDisruptionBudget",
+    }
     for manifest in manifests.values():
         validate(manifest, KUBERNETES_VERSION, strict=True)
 
@@ -199,6 +238,51 @@ def test_the_pod_fits_its_config(manifests):
     assert pod["terminationGracePeriodSeconds"] * 1000 > 2 * settings.kafka.session_timeout_ms
     assert worker["securityContext"]["readOnlyRootFilesystem"]
     assert mounts["tmp"] == "/tmp"
+
+
+def test_the_pod_has_the_memory_that_check_asks_for_with_no_cap_on_real_classes(
+    manifests, with_components
+):
+    for workers in (manifests["StatefulSet"], with_components["StatefulSet", "stream-nb"]):
+        (worker,) = workers["spec"]["template"]["spec"]["containers"]
+        settings = settings_of(worker)
+        assert settings.model.max_classes == validate_settings({}).model.max_classes
+        memory = worker["resources"]["limits"]["memory"]
+        assert worker["resources"]["requests"]["memory"] == memory
+        assert (
+            0.6 < needed_bytes(settings) / TypeAdapter(ByteSize).validate_python(memory + "B") < 1
+        )
+
+
+def test_the_predict_api_is_served_with_a_token(with_components):
+    (worker,) = with_components["StatefulSet", "stream-nb"]["spec"]["template"]["spec"][
+        "containers"
+    ]
+    api = settings_of(worker).api
+    mounts = {mount["name"]: Path(mount["mountPath"]) for mount in worker["volumeMounts"]}
+    assert {"name": "api", "containerPort": api.port} in worker["ports"]
+    assert (api.host, api.token_file) == ("0.0.0.0", mounts["secrets"] / "api-token")
+
+
+def test_each_port_has_a_service_and_is_open_only_to_named_callers(with_components, library):
+    def of_kind(*kinds):
+        found = [part for (kind, _), part in with_components.items() if kind in kinds]
+        for part in found:
+            library("kubernetes_validate").validate(part, KUBERNETES_VERSION, strict=True)
+        return [part["spec"] for part in found]
+
+    services, policies = of_kind("Service"), of_kind("NetworkPolicy")
+    for pod in (spec["template"] for spec in of_kind("StatefulSet", "Deployment")):
+        labels, (container,) = pod["metadata"]["labels"], pod["spec"]["containers"]
+        ports = {port["name"] for port in container["ports"]}
+        serving = [service for service in services if service["selector"] == labels]
+        assert {port["targetPort"] for service in serving for port in service["ports"]} == ports
+        own = [policy for policy in policies if policy["podSelector"]["matchLabels"] == labels]
+        rules = [rule for policy in own for rule in policy["ingress"]]
+        assert {port["port"] for rule in rules for port in rule["ports"]} == ports
+        # An empty list of callers, or an empty selector, would let everyone in.
+        assert all(rule["from"] for rule in rules)
+        assert all(any(caller.values()) for rule in rules for caller in rule["from"])
 
 
 def test_each_pod_can_write_to_a_volume_that_holds_the_whole_cap(manifests, image):
