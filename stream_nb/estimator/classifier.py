@@ -252,11 +252,11 @@ class NaiveBayes(base.MiniBatchClassifier):
         verdicts = scores.verdicts
         if verdicts.likeliest[-1] < 0:
             return {}
-        probabilities = verdicts.probabilities[-1].tolist()
-        live = self._live()
+        probabilities, classes = verdicts.probabilities[-1].tolist(), self._model.classes
+        names, live, label = classes.names, classes.live, self._labels.get
         if self.tenant:
-            live = [own for own in live if scores.log_priors[-1, own[1]] > -np.inf]
-        return {label: probabilities[column] for label, column in live}
+            live = [column for column in live if scores.log_priors[-1, column] > -np.inf]
+        return {label(names[column], names[column]): probabilities[column] for column in live}
 
     def predict_one(self, x: Example, t: Time = None) -> Any:  # type: ignore[override]
         """Returns the most probable label, or None. Ties go to the first name in sort order."""
@@ -429,16 +429,6 @@ class NaiveBayes(base.MiniBatchClassifier):
     def _label(self, name: str) -> Any:
         return self._labels.get(name, name)
 
-    def _live(self) -> list[tuple[Any, int]]:
-        """Returns the label and the column of each class that can be predicted."""
-        classes = self._model.classes
-        names, are_live, label = classes.names, classes.are_live.tolist(), self._labels.get
-        return [
-            (label(names[column], names[column]), column)
-            for column in classes.by_name.tolist()
-            if are_live[column]
-        ]
-
     def _update(self, x: Example, y: Any, t: Time, w: float, lengths: dict[str, int]) -> _Update:
         update = self._packed(x, lengths), natives.label(y), (time := epoch(t)), natives.weight(w)
         clock = self._model.clock
@@ -450,22 +440,26 @@ class NaiveBayes(base.MiniBatchClassifier):
         classes = self._model.classes
         taught = {classes.merged(self._name(label)) for _, label, _, weight in updates if weight}
         classes.check(*filter(None, taught))
-        claimed = defaultdict[str | None, set[str]](set)
-        for features, label, _, weight in updates if self.tenant else ():
-            self._model.admit_tenant(tenant := tenant_of(features))
-            is_crowded = len(classes) + len(taught) > self._model.settings.model.max_classes
-            if is_crowded and weight and (today := classes.merged(self._name(label))):
-                self._current().check_own_classes(tenant, claimed[tenant], today)
+        if self.tenant:
+            self._admit_tenants(updates, len(taught))
         self._model.embedder.load()  # once the updates are queued, a fault would lose them
         self._model.converter.lengths = lengths
         for features, label, time, weight in updates:
             name = self._name(label)
             if not (weight and (today := classes.merged(name))):
                 continue
-            if today == name:
+            if today == name and label not in self._names:
                 self._bind(name, label)
             column, believed = classes.add(today), self._stream_time.believe(time)
             self._queue.learn(self._model, features, column, believed, weight, fair)
+
+    def _admit_tenants(self, updates: list[_Update], taught: int) -> None:
+        classes, claimed = self._model.classes, defaultdict[str | None, set[str]](set)
+        is_crowded = len(classes) + taught > self._model.settings.model.max_classes
+        for features, label, _, weight in updates:
+            self._model.admit_tenant(tenant := tenant_of(features))
+            if is_crowded and weight and (today := classes.merged(self._name(label))):
+                self._current().check_own_classes(tenant, claimed[tenant], today)
 
     def _current(self) -> Model:
         self._queue.flush(self._model)
@@ -491,8 +485,9 @@ class NaiveBayes(base.MiniBatchClassifier):
 
     @_synchronized
     def _probabilities(self, rows: list[Any]) -> tuple[Array, list[Any]]:
-        model, live = self._current(), self._live()
-        labels, columns = [label for label, _ in live], [column for _, column in live]
+        model = self._current()
+        columns = model.classes.live
+        labels = [self._label(model.classes.names[column]) for column in columns]
         parts, batch, size, known = [np.zeros((0, len(columns)))], [], 0, False
         for number, x in enumerate(rows):
             with in_row(number):

@@ -55,6 +55,15 @@ class Classes:
     def are_live(self) -> Array:
         return np.arange(len(self)) < len(self.declared) if self.declared else self.labels > 0
 
+    @property
+    def live(self) -> list[int]:
+        """The columns of the live classes, in the order that breaks ties."""
+        columns: list[int] = self.by_name.tolist()
+        if declared := len(self.declared):
+            return [column for column in columns if column < declared]
+        labels = self.labels.tolist()
+        return [column for column in columns if labels[column]]
+
     def __len__(self) -> int:
         return len(self.names)
 

@@ -292,7 +292,9 @@ class Model:
             steps["tenant"] = self.tenants.numbers(batch.features, steps["weight"] > 0)
             steps["weight"][steps["is_withheld"]] *= FAINT
             self.own_counts.tenant_keys = self.tenants.rows["key"]
-        converter = Converter(self.settings.features) if steps["is_old"].any() else self.converter
+        converter = self.converter
+        if converter.counts_members and steps["is_old"].any():
+            converter = Converter(self.settings.features)
         routed = self._router.values(converter.convert(batch.features), steps, batch.source)
         if self.has_tenants:
             routed = routed._replace(

@@ -85,6 +85,7 @@ class Calibration:
         self._biases = KeyedParameters(0, 0, 0, 0)
         self._heads = {head: KeyedParameters(0, 0) for head in (PARTLY, ALONE)}
         self._is_own = np.zeros(0, bool)
+        self._room = np.zeros(HEADS), np.zeros(HEADS)
         self.streak_weight = np.zeros((1, 2))
         self.guard = np.zeros(1, GUARD)
         self.updates = self.previewed = self.settled = 0
@@ -178,8 +179,7 @@ class Calibration:
             self._heads[ALONE].values,
             self._is_own,
             tenants,
-            np.zeros(HEADS),
-            np.zeros(HEADS),
+            *self._room,
         )
         spare = np.empty(len(rows.pool) * (len(tenants) > 1))
         self.updates += _sweep(

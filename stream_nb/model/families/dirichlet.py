@@ -45,10 +45,10 @@ _SMALLEST_PRODUCT = 1e-280
 class Dirichlet(KeyedTable):
     def fit(self, fields: int, classes: int) -> None:
         super().fit(fields, classes)
-        self._terms = np.zeros((_TERMS, classes))
+        self._terms, self._scratch = np.zeros((_TERMS, classes)), np.zeros(1, layout.TOKEN)
 
     def run(self, work: Work, first: int, end: int) -> int:
-        return _sweep(self.store, work, first, end, self._terms, np.zeros(1, layout.TOKEN))
+        return _sweep(self.store, work, first, end, self._terms, self._scratch)
 
     def posterior(self, inquiry: Inquiry, counts: Array, listed: Array) -> Beta:
         field, traits, classes = inquiry.field, inquiry.traits, counts.shape[1]
