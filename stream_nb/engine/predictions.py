@@ -29,7 +29,7 @@ REASONS = [
     "no label has been learned yet",
     "the tenant has no class yet; give it labels, or declare [classes]",
 ]
-NO_KNOWN_FIELD, TOO_FEW, ONE_CLASS, ALL_IMPOSSIBLE, NO_LABELS, NO_OWN_CLASS = REASONS
+_NO_KNOWN_FIELD, _TOO_FEW, _ONE_CLASS, _ALL_IMPOSSIBLE, _NO_LABELS, _NO_OWN_CLASS = range(6)
 
 
 class Predictions:
@@ -131,10 +131,13 @@ class Predictions:
         places, labels = self.inputs[chosen].tolist(), self.labels[chosen]
         is_live = self._is_live[chosen]
         known, reasons = np.count_nonzero(is_live, axis=1), np.full(len(chosen), -1)
-        cases = [self._is_blank[chosen], ~self._ready[chosen], known == 1, labels < 0]
-        cases.append((labels < 0) & (known == 0))
-        for reason, applies in enumerate(cases):  # a later one overrules
-            reasons[applies] = reason
+        # A later reason overrules an earlier one.
+        reasons[self._is_blank[chosen]] = _NO_KNOWN_FIELD
+        reasons[~self._ready[chosen]] = _TOO_FEW
+        reasons[known == 1] = _ONE_CLASS
+        reasons[labels < 0] = _ALL_IMPOSSIBLE
+        no_class = _NO_OWN_CLASS if self._model.has_tenants else _NO_LABELS
+        reasons[(labels < 0) & (known == 0)] = no_class
         asks = batch.by_sort((sort.explain or settings.explain for sort in batch.sorts), bool)
         explained = np.flatnonzero(asks[self.inputs[chosen]]).tolist()
         ids, tenants = (
@@ -144,7 +147,6 @@ class Predictions:
         if self._model.has_tenants:
             ids = [key and unscoped(key)[1] for key in ids]
             tenants = list(map(tenant_of, picked(batch.features, places)))
-            reasons[(labels < 0) & (known == 0)] = REASONS.index(NO_OWN_CLASS)
         columns = json_lines.PredictionColumns(
             ids,
             self.classes,

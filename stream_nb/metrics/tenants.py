@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stream_nb.metrics.outcomes import Outcomes
 from stream_nb.metrics.tally import ratio
 
-_SCORED, _WEIGHT, _RIGHT = range(3)
+_SCORED = 0  # the first of the sums; then come the weight, and the weight that was right
 
 
 @dataclass(frozen=True)

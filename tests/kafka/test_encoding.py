@@ -13,8 +13,8 @@ from kafka.record.memory_records import MemoryRecords, MemoryRecordsBuilder
 
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.kafka.kafka_python.appending import _extend
-from stream_nb.kafka.kafka_python.partitioning import partitions_of
 from stream_nb.kafka.kafka_python.unpacking import FetchedRecords, records_of
+from stream_nb.partitioner import partitions_of
 from stream_nb.records import Record
 
 NOW = 1_700_000_000_000
@@ -133,7 +133,7 @@ def test_a_damaged_batch_is_refused():
 
 
 @settings(deadline=None)
-@given(st.lists(st.binary(max_size=40), min_size=1), st.sampled_from([1, 16]), st.integers(1, 5000))
-def test_keys_are_hashed_as_the_client_hashes_them(keys, copies, count):
-    keys = keys * copies
-    assert partitions_of(keys, count) == [(murmur2(key) & 0x7FFFFFFF) % count for key in keys]
+@given(st.lists(st.binary(max_size=40), min_size=1), st.integers(1, 5000))
+def test_keys_are_hashed_as_the_client_hashes_them(keys, count):
+    wanted = [(murmur2(key) & 0x7FFFFFFF) % count for key in keys]
+    assert partitions_of(keys, count).tolist() == wanted

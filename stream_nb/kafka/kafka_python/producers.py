@@ -16,9 +16,9 @@ from stream_nb.kafka.faults import fault
 from stream_nb.kafka.interface import Assignment, Offsets, Outgoing
 from stream_nb.kafka.kafka_python.appending import Futures, append_batch
 from stream_nb.kafka.kafka_python.connection import code_of, open_client, translated
-from stream_nb.kafka.kafka_python.partitioning import partitions_of
 from stream_nb.kafka.quotas import Quota
 from stream_nb.kafka.transaction import StepwiseTransactor
+from stream_nb.partitioner import partitions_of
 from stream_nb.settings.kafka import KafkaSettings
 
 # The client has no back-pressure, so a long run of records is delivered in parts.
@@ -102,7 +102,7 @@ class _Producer:
         if count == 1:
             return [0] * len(records)
         keys = [r.key for r in records if r.partition is None and r.key is not None]
-        by_key = partitions_of(keys, count) if keys else []
+        by_key: list[int] = partitions_of(keys, count).tolist() if keys else []
         if len(by_key) == len(records):
             return by_key
         hashed, numbers = iter(by_key), []
