@@ -95,6 +95,7 @@ def test_the_dashboard_has_its_rows_and_variables():
         "Input",
         "Flow",
         "State",
+        "Tenants",
     ]
     variables = [variable["name"] for variable in DASHBOARD["templating"]["list"]]
     assert variables == ["datasource", "job", "instance", "window"]
