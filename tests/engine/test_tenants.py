@@ -129,6 +129,15 @@ def test_a_tenant_departs_by_meaning_where_the_words_are_new(tmp_path):
         assert [own["label"] for own in answers] == expected
 
 
+def test_a_follower_unlearns_a_label_of_a_tenant_that_is_new_in_the_same_batch():
+    events = [own | {"id": str(number)} for number, own in enumerate(FIVE[:10])]
+    owner = taught([*events, {"id": "0", "tenant": events[0]["tenant"], "retract": True}])
+    follower, (result,) = Stream(**DECLARED), owner.results
+    follower.engine.models.teach(0, result.plan.classes, *result.plan.updates())
+    assert owner.model.learned == 9
+    assert counts(follower.model) == counts(owner.model)
+
+
 def test_batching_and_saving_change_no_answer():
     late = [only(own, "label") for own in FLIPPED]
     records = [

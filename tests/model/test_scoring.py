@@ -41,7 +41,7 @@ def test_an_explanation_against_a_named_class():
 
 def test_sizes_and_cap_hits():
     stream = Stream(model={"max_vocabulary": 8, "max_fields": 1, "max_classes": 1, "max_tokens": 9})
-    stream.learn({"text": "a b c d e f g", "more": True}, "ham").learn({"text": "x"}, "ham")
+    stream.learn({"text": "aa bb cc dd ee ff gg", "more": True}, "ham").learn({"text": "x"}, "ham")
     stream.learn({"text": "x"}, "spam")
     assert stream.model.sizes() == {
         "vocabulary": (7, 8),

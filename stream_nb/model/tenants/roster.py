@@ -74,10 +74,12 @@ class Roster:
         """Returns each event's tenant. Any that is new is added, if its event `teaches`."""
         known, marker = self._numbers.get, tenancy.MARKER
         found = [known(own[: 2 + own[1]], 0) if own[0] == marker else 0 for own in features]
-        numbers = np.array(found, np.int32)
+        numbers, before = np.array(found, np.int32), len(self)
         for place in () if teaches is None else np.flatnonzero(teaches & (numbers == 0)).tolist():
-            numbers[place] = self.add(name) if (name := tenancy.tenant_of(features[place])) else 0
-        return numbers
+            if name := tenancy.tenant_of(features[place]):
+                self.add(name)
+        # A new tenant's other steps need its number too, such as one that unlearns.
+        return self.numbers(features) if len(self) > before else numbers
 
     def decide(self) -> None:
         """Withholds the labels of tenants that contradict what most of the others agree on.
