@@ -76,6 +76,7 @@ def test_the_state_topics_stay_bounded_however_long_the_history(make_group):
         "features.text.type=text",
         "features.text.tokenizer=words",
         "labels.max_disk_bytes=200KB",
+        "metrics.window=100",  # a checkpoint holds it, and the usual one would take 80 KB
     )
     group.send(*labelled(3000))
     worker = group.start(*small, "worker.snapshot_bytes=20KB", "worker.batch_records=200")
