@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-DATA = Path(os.environ.get("STREAM_NB_TEST_DATA", ROOT.parent / "shared" / "data"))
+DATA = Path(os.environ.get("STREAM_NB_TEST_DATA", ROOT / "data"))
 
 
 def public_data(name):
