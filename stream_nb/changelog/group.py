@@ -80,6 +80,7 @@ class GroupState:
         self.model_topic = ModelTopic(Manifest(settings.kafka.group, partitions))
         self.positions: dict[Partition, Position] = {}
         self.bytes_since_models = 0  # of commits, since their latest snapshot
+        self.bytes_replaced: int | None = None  # of those, by the snapshot that we are writing
         self.snapshot: Snapshot | None = None  # until it is loaded
         self.engine: Engine
         self.provisional: set[str] = set()  # models that we started, and no snapshot has yet
@@ -190,7 +191,9 @@ class GroupState:
                     if number in self.owned:
                         self.owned[number].inbox.add(record, self.progress(number))
                 elif snapshot := self.model_topic.apply(record):
-                    self.bytes_since_models = 0
+                    # Commits go on while a snapshot is written, and they count towards the next.
+                    replaced, self.bytes_replaced = self.bytes_replaced, None
+                    self.bytes_since_models -= replaced or self.bytes_since_models
                     pieces = snapshot.models or (self.snapshot and self.snapshot.models) or []
                     self.snapshot = None if self.loaded else Snapshot(snapshot.manifest, pieces)
         for number, each in news.items():

@@ -55,7 +55,7 @@ class Snapshots:
         )
         if not is_due:
             return None
-        self._replacing = models.manifest_offset
+        self._replacing, state.bytes_replaced = models.manifest_offset, state.bytes_since_models
         if reconfigured or erased or self._has_learned() or models.renewal_bytes > threshold:
             return self.of_models(state.engine)
         return iter([self._manifest(state.engine, models.number)])

@@ -60,6 +60,18 @@ def test_neither_its_own_commits_nor_a_snapshot_met_on_the_way_count_twice(owner
     owner.assert_equalled_by(owner.restored())
 
 
+@pytest.mark.parametrize(("batches", "is_due"), [(0, False), (20, True)])
+def test_commits_made_while_a_snapshot_is_written_count_towards_the_next(owner, batches, is_due):
+    follow(owner.reader)
+    snapshots = Snapshots(owner.reader.state)
+    pieces = snapshots.due()
+    owner.work(batches)
+    follow(owner.reader)
+    owner.append(list(itertools.chain(*pieces)))
+    follow(owner.reader)
+    assert (snapshots.due() is not None) == is_due
+
+
 def test_a_commit_that_comes_twice_counts_once(owner):
     owner.append(
         [Outgoing(it.source, it.value, it.key, (), 0) for it in owner.cluster.records(COMMITS)]

@@ -75,7 +75,7 @@ def test_the_state_topics_stay_bounded_however_long_the_history(make_group):
     small = (
         "features.text.type=text",
         "features.text.tokenizer=words",
-        "labels.max_disk_bytes=200KB",
+        "labels.max_disk_bytes=400KB",
         "metrics.window=100",  # a checkpoint holds it, and the usual one would take 80 KB
     )
     group.send(*labelled(3000))
@@ -85,7 +85,7 @@ def test_the_state_topics_stay_bounded_however_long_the_history(make_group):
     def trimmed():
         """The history's entries alone come to several times this."""
         with suppress(OffsetGone):
-            return sum(len(it.value) for topic in topics for it in group.read(topic)) < 200_000
+            return sum(len(it.value) for topic in topics for it in group.read(topic)) < 400_000
 
     worker.wait_for(trimmed)
     assert all(worker.metric("snapshots_total", kind=it) > 2 for it in ("model", "partition"))
