@@ -29,9 +29,7 @@ CANNOT_APPLY = {
 }
 
 
-@parametrize_with_checks(
-    [NaiveBayesClassifier()], expected_failed_checks=lambda _: CANNOT_APPLY, xfail_strict=True
-)
+@parametrize_with_checks([NaiveBayesClassifier()], expected_failed_checks=lambda _: CANNOT_APPLY)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

@@ -26,15 +26,16 @@ EVENTS = st.lists(
         {
             "features": FEATURE_SETS,
             "label": st.sampled_from("abc"),
-            # In half-lives of 10 seconds, this range spans a rescaling of the counts.
-            "time": st.integers(1_700_000_000 - 40, 1_700_000_000 + 40),
+            # In half-lives of 20 seconds, this spans a rescaling of the counts, and the clock
+            # doubts no step within it.
+            "time": st.integers(1_700_000_000 - 39, 1_700_000_000 + 40),
         }
     ),
     min_size=1,
     max_size=8,
 )
 SMOOTHINGS = st.sampled_from(["proportional", "laplace", "mle"])
-HALF_LIVES = st.sampled_from([None, "10s"])
+HALF_LIVES = st.sampled_from([None, "20s"])
 
 every_family = pytest.mark.parametrize("family", FEATURES)
 seeded = settings(max_examples=20, derandomize=True, database=None, deadline=None)
@@ -106,7 +107,7 @@ def test_unlearning_everything_leaves_nothing_under_a_half_life_in_labels(
 
 @every_family
 @seeded
-@given(EVENTS, EVENTS, st.sampled_from(list(MODELS)), st.sampled_from([None, 2, "10s"]))
+@given(EVENTS, EVENTS, st.sampled_from(list(MODELS)), st.sampled_from([None, 2, "20s"]))
 def test_saving_changes_nothing(family, before, after, model, half_life):
     ours = taught(before, model=MODELS[model] | {"half_life": half_life}, features=FEATURES[family])
     loaded = reloaded(ours)

@@ -65,7 +65,7 @@ def visit(browser):
     def open_page(server, **options):
         page = stack.enter_context(browser.new_context(**options)).new_page()
         page.set_default_timeout(60_000)
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda fault: faults.append(fault))
         page.on("request", lambda own: own.url.startswith(server.address) or faults.append(own.url))
         page.goto(server.address)
         return page

@@ -181,10 +181,8 @@ def test_a_hot_partition_gives_the_room_back():
             events = labelled(500, partition)
             group.send(*({"id": it["id"], "text": "x"} for it in events), partition=partition)
             group.settle()
-        until(lambda: group.metric("state_size", part="remembered_bytes") <= 100_000)
-        assert all(
-            it.metric("state_size", part="remembered_bytes") > 25_000 for it in group.workers
-        )
+        until(lambda: group.metric("state_size", part="disk_bytes") <= 75_000)
+        assert all(it.metric("state_size", part="disk_bytes") > 25_000 for it in group.workers)
 
 
 @pytest.mark.parametrize("routing", [BY_KEY, BY_ID])
