@@ -121,10 +121,11 @@ class _Drafter:
         count = _SAMPLE_WITH_VECTORS if self._plan.has_vectors else SAMPLE_RECORDS
         for survey in self._surveys:
             log = Log(survey.parts, settings, need_label=False)
-            # Vectors are slow to build, and only a label that comes apart needs its event's id.
-            labels = survey.sample.fields.get(survey.schema.get("label", ""), [])
-            apart = len(self._surveys) > 1 or None in labels
-            by_id = apart or not self._plan.has_vectors
+            # Building is slow, and ids matter only where several records make one event.
+            fields, schema = survey.sample.fields, survey.schema
+            labels, ids = (fields.get(schema.get(role, ""), []) for role in ("label", "id"))
+            by_id = len(self._surveys) > 1 or None in labels or len(set(ids)) < len(ids)
+            by_id |= survey.is_change_feed
             records, rejections, _ = draw(log.batches(), builder, count, by_id=by_id)
             self._records += records
             self._reader_warnings += [*log.warnings, *map(str, rejections)]
