@@ -106,6 +106,13 @@ def progress(page, name):
     return page.locator(f"#progress dt:text-is('{name}') + dd")
 
 
+def test_a_typed_class_is_not_taken_for_its_opposite(over, visit):
+    page = visit(over(EVENTS[:5]))
+    type_class(page, "not_spam")
+    type_class(page, "spam")
+    expect(page.locator("#status")).to_have_text("Saved: spam")
+
+
 def test_a_newcomer_labels_a_log_by_keyboard_alone(over, visit, tmp_path):
     server = over(EVENTS[:50])
     page = visit(server)

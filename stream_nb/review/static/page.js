@@ -333,7 +333,9 @@ function showMatches() {
   }));
   if (typed && !session.matches.length) $("matches").append(element("li", { className: "quiet" }, "No class has those letters."));
   showList($("matches").hasChildNodes());
-  selectMatch(typed ? 0 : -1);
+  // Whoever types "spam" does not mean "not spam".
+  const isOpposite = isNew && found.length && folded(found[0]).replace(/^(not|non|no) ?/, "") === wanted;
+  selectMatch(isOpposite ? found.length : typed ? 0 : -1);
 }
 
 function showList(isShown) {
