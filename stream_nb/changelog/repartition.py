@@ -38,7 +38,6 @@ class Forwarded(msgspec.Struct, array_like=True, gc=False):
     key: bytes | None = None
     headers: Sequence[tuple[str, bytes | None]] = ()
     flat: bool = False
-    tenant: str = ""  # no setting fills it yet
 
 
 class Forwards(msgspec.Struct, array_like=True):
