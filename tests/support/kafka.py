@@ -5,6 +5,7 @@
 
 import argparse
 import hashlib
+import itertools
 import os
 import shutil
 import signal
@@ -47,10 +48,20 @@ def missing_tools():
     return [tool for tool in needed if not shutil.which(tool)]
 
 
+# Below the range that outgoing connections take theirs from, since Java binds its ports only
+# seconds later. Each test process has a block of its own.
+_FIRST_PORT = 10_000 + os.getpid() % 100 * 200
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 200))
+
+
 def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [server.getsockname()[1] for server in held]
+    return list(itertools.islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def _jar_folder():
