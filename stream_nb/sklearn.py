@@ -266,7 +266,7 @@ def _learn_shuffled(model: NaiveBayes, examples: list[Any], y: Array, weights: A
 
 
 def _weights(given: Any) -> Array:
-    return column_or_1d(given, dtype=float, input_name="sample_weight")  # type: ignore[no-any-return]
+    return column_or_1d(given, dtype=float)  # type: ignore[no-any-return]
 
 
 def _array(labels: list[Any]) -> Array:
