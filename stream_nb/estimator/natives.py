@@ -40,7 +40,7 @@ def packed(
     if not hasattr(example, "items"):
         found = type(example).__name__
         raise InputError(f"an example is a dictionary of features or a string, not a {found}")
-    flat = flattened(_plain_items(example, MAX_DEPTH))
+    flat = flattened(_plain(example, MAX_DEPTH))
     if text_column in flat and TEXT_FIELD not in flat:
         flat[TEXT_FIELD] = flat.pop(text_column)
     features = _prefix(tenant, flat.pop(tenant, None)) if tenant else b""
@@ -63,7 +63,7 @@ def _plain(value: Any, depth: int) -> Any:
     if (kind := type(value)) in _AS_THEY_ARE or (kind is str and value.isascii()):
         return value
     if depth and hasattr(value, "items"):
-        return _plain_items(value, depth)
+        return {_plain(str(key), 0): _plain(item, depth - 1) for key, item in value.items()}
     if isinstance(value, np.generic | np.ndarray):
         if value.dtype.kind in "Mm":  # in nanoseconds, dates and spans would come as integers
             value = value.astype(f"{value.dtype.kind}8[us]")
@@ -82,17 +82,7 @@ def _plain(value: Any, depth: int) -> Any:
     return value.total_seconds() if isinstance(value, timedelta) else value
 
 
-def _plain_items(mapping: Any, depth: int) -> dict[str, Any]:
-    plain = {}
-    for key, item in mapping.items():
-        name = key if type(key) is str and key.isascii() else _plain(str(key), 0)
-        plain[name] = item if type(item) in _AS_THEY_ARE else _plain(item, depth - 1)
-    return plain
-
-
 def label(given: Any) -> Hashable:
-    if type(given) is str and given.isascii() and 0 < len(given) <= MAX_LABEL:
-        return given
     value: Hashable = given.item() if isinstance(given, np.generic) else given
     if type(value).__hash__ is None:
         raise InputError(f"a label cannot be a {type(value).__name__}")

@@ -58,11 +58,8 @@ class Classes:
     @property
     def live(self) -> list[int]:
         """The columns of the live classes, in the order that breaks ties."""
-        columns: list[int] = self.by_name.tolist()
-        if declared := len(self.declared):
-            return [column for column in columns if column < declared]
-        labels = self.labels.tolist()
-        return [column for column in columns if labels[column]]
+        are_live = self.are_live.tolist()
+        return [column for column in self.by_name.tolist() if are_live[column]]
 
     def __len__(self) -> int:
         return len(self.names)

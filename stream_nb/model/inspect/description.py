@@ -8,7 +8,7 @@ from stream_nb.errors import InputError, quoted
 from stream_nb.model.calibration.parameters import VALUE
 from stream_nb.model.families.family import Description, Inquiry, Now
 from stream_nb.model.input.fields import INTERACTIONS, SMOOTHINGS
-from stream_nb.model.inspect.top_features import live_columns, top_features
+from stream_nb.model.inspect.top_features import top_features
 from stream_nb.model.model import Model
 from stream_nb.settings.model import FeatureSettings
 
@@ -27,7 +27,7 @@ def describe(
     Naming fields or classes leaves out the others.
     """
     model.fit()
-    names, columns = model.classes.names, live_columns(model)
+    names, columns = model.classes.names, model.classes.live
     every = model.fields.names
     listed = [n for n, field in enumerate(every) if field.type != "member" and not field.is_derived]
     _require_known("field", fields, [every[number].declared_as for number in listed])
@@ -87,7 +87,7 @@ def _classes(model: Model, columns: list[int]) -> dict[str, Description]:
 def _field(model: Model, field: int, columns: dict[str, int], top: int) -> Description:
     name, field_type = model.fields.names[field].declared_as, model.fields.names[field].type
     options = model.fields.declaration(name) or FeatureSettings()
-    now = Now(model.clock.scale, len(live_columns(model)))
+    now = Now(model.clock.scale, len(model.classes.live))
     fields = model.fields.rows.view(np.recarray)
     inquiry = Inquiry(field, field_type, options, fields, now, columns, top)
     traits = inquiry.traits

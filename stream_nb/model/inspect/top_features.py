@@ -34,7 +34,7 @@ def top_features(
     if fields:
         chosen &= np.array([field.name in fields for field in model.fields.names], bool)
     found = {}
-    for column in live_columns(model):
+    for column in model.classes.live:
         candidates = [
             feature
             for table in model.in_use
@@ -44,12 +44,6 @@ def top_features(
         candidates.sort(key=lambda feature: (-feature.weight, feature.field, feature.value))
         found[model.classes.names[column]] = candidates[:top]
     return found
-
-
-def live_columns(model: Model) -> list[int]:
-    """Returns the columns of the classes that can be predicted, sorted by name."""
-    are_live = model.classes.are_live
-    return [column for column in model.classes.by_name.tolist() if are_live[column]]
 
 
 def _strongest(
