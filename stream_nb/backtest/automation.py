@@ -3,7 +3,7 @@
 from stream_nb.backtest.estimating import Estimator
 from stream_nb.backtest.summary import Automation, TradePoint
 from stream_nb.engine.automation import Trade
-from stream_nb.engine.engine import Result
+from stream_nb.engine.results import Result
 from stream_nb.engine.reviews import ReviewWatch
 from stream_nb.metrics.estimates import MIN_LABELS, Sample
 from stream_nb.metrics.outcomes import Revisions

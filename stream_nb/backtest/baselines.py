@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine.engine import Result
+from stream_nb.engine.results import Result
 from stream_nb.metrics.outcomes import Outcomes, Revisions
 from stream_nb.model.classes import Classes
 from stream_nb.model.layout import LEARN, resized

@@ -8,10 +8,10 @@ import numpy as np
 from stream_nb.backtest.display import plural
 from stream_nb.backtest.protocol.options import Protocol
 from stream_nb.engine import dissent, reports, reviews
-from stream_nb.engine.engine import Result
 from stream_nb.engine.join import clock
 from stream_nb.engine.join.misses import EVENTS_PUSHED_OUT, advice
 from stream_nb.engine.partition import PartitionState
+from stream_nb.engine.results import Result
 from stream_nb.errors import listed, quoted
 from stream_nb.events.columns import EventColumns
 from stream_nb.model.layout import resized

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_nb.backtest.summary import ActionEstimates, ClassEstimates, Estimates
-from stream_nb.engine.engine import Result
+from stream_nb.engine.results import Result
 from stream_nb.engine.sampling import Sampling
 from stream_nb.metrics.estimates import (
     ACCURACY,

@@ -24,10 +24,11 @@ from stream_nb.backtest.simulation import ErrorSplit
 from stream_nb.backtest.summary import Summary, class_figures
 from stream_nb.backtest.thresholds import Thresholds
 from stream_nb.engine import dissent
-from stream_nb.engine.engine import Engine, Result
+from stream_nb.engine.engine import Engine
 from stream_nb.engine.join import layout
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.partition import PartitionState
+from stream_nb.engine.results import Result
 from stream_nb.engine.sampling import Sampling
 from stream_nb.engine.store.records import DEFERRED
 from stream_nb.engine.store.retention import Retention

@@ -9,7 +9,7 @@ from stream_nb.backtest.automation import AutomationTally
 from stream_nb.backtest.estimating import Estimator
 from stream_nb.backtest.summary import ActionFigures, Baseline, DriftMark, class_figures
 from stream_nb.backtest.thresholds import Thresholds
-from stream_nb.engine.engine import Result, Run
+from stream_nb.engine.results import Result, Run
 from stream_nb.metrics.drift import DriftDetector
 from stream_nb.metrics.estimates import ACTION_PRECISION, Sample, Samples
 from stream_nb.metrics.expectations import Expectations

@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 
 from stream_nb.changelog.progress import Progress
-from stream_nb.engine.engine import Result
 from stream_nb.engine.join.layout import UPDATE
 from stream_nb.engine.models import Models
+from stream_nb.engine.results import Result
 from stream_nb.metrics.outcomes import OUTCOME, Outcomes
 from stream_nb.metrics.window import Window
 from stream_nb.model.calibration.online import SavedCalibration

@@ -22,7 +22,8 @@ from stream_nb.changelog.progress import Position, Progress
 from stream_nb.changelog.repartition import Forwards, Inbox
 from stream_nb.changelog.stores import StoreChangelog
 from stream_nb.changelog.succession import chosen_for
-from stream_nb.engine.engine import Engine, Result
+from stream_nb.engine.engine import Engine
+from stream_nb.engine.results import Result
 from stream_nb.errors import StateError, Unavailable, quoted
 from stream_nb.kafka.interface import Offsets, Outgoing, Partition
 from stream_nb.metrics.window import Window

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_nb.engine.engine import Result
+from stream_nb.engine.results import Result
 from stream_nb.errors import quoted
 
 CONFIDENT = 0.9

@@ -4,17 +4,14 @@ Each event is scored against exactly the labels before it, however the events ar
 """
 
 import operator
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
-from stream_nb.compiled import Array
-from stream_nb.engine import reports, served, sizing, tenants
-from stream_nb.engine.evaluation import Evaluation, Evaluator
+from stream_nb.engine import reports, sizing, tenants
+from stream_nb.engine.evaluation import Evaluator
 from stream_nb.engine.join import misses
 from stream_nb.engine.join.clock import Limits
 from stream_nb.engine.join.join import Join
@@ -25,8 +22,9 @@ from stream_nb.engine.models import Models, Numbering
 from stream_nb.engine.partition import PartitionState
 from stream_nb.engine.predictions import Predictions
 from stream_nb.engine.recalibration import Refits
+from stream_nb.engine.results import Result, Run
 from stream_nb.engine.sampling import Sampling
-from stream_nb.engine.spans import Spans, chained
+from stream_nb.engine.spans import chained
 from stream_nb.engine.store import cleaning
 from stream_nb.engine.store.records import EARLY
 from stream_nb.engine.store.retention import Retention
@@ -34,10 +32,8 @@ from stream_nb.engine.store.store import MAX_BYTES
 from stream_nb.errors import InputError
 from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event
-from stream_nb.metrics.outcomes import Outcomes, Revisions
 from stream_nb.model.forgetting import Clock
 from stream_nb.model.model import KernelRunner, Model
-from stream_nb.model.steps import Served
 from stream_nb.records import Rejection
 from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
@@ -54,84 +50,6 @@ _CLEANING_PACE, _SEARCHING_PACE = 64, 8
 _OVERFULL = 1.1
 # A store is swept so often in a window, and after so much input.
 _SWEEPS, _SWEEP_BYTES = 1000, 2**21
-
-
-@dataclass(frozen=True)
-class Run:
-    """What one model made of a batch."""
-
-    name: str
-    model: Model
-    plan: Plan
-    scored: Scored
-    predictions: Predictions
-    evaluation: Evaluation
-
-    @property
-    def outcomes(self) -> Outcomes:
-        return self.evaluation.outcomes
-
-    @property
-    def revisions(self) -> Revisions:
-        return self.evaluation.revisions
-
-    @property
-    def tenants(self) -> Array:
-        """By outcome: its tenant's number in the model's roster."""
-        numbers: Array = self.scored.steps["tenant"][self.evaluation.tasks]
-        return numbers
-
-    @cached_property
-    def judged(self) -> list[Event]:
-        """By outcome: the label's record or, after an early label, the event itself."""
-        return self.plan.causes(self.evaluation.tasks)
-
-
-@dataclass(frozen=True)
-class Result:
-    plan: Plan
-    marks: Marks
-    runs: dict[str, Run]  # by model; the one that answers is first
-    kept: Array  # by prediction: whether it is remembered for its label
-    has_refitted: bool
-
-    @property
-    def answer(self) -> Run:
-        return next(iter(self.runs.values()))
-
-    @property
-    def predictions(self) -> Predictions:
-        return self.answer.predictions
-
-    @property
-    def outcomes(self) -> Outcomes:
-        return self.answer.outcomes
-
-    @property
-    def requested(self) -> int:
-        """How many of the predictions the audit wants a label for. A repeat is not asked twice."""
-        return int(np.count_nonzero(self.marks.rows["requested"][: self.marks.fresh] & self.kept))
-
-    @cached_property
-    def labels(self) -> Counter[str]:
-        """By what became of them: see LABEL_RESULTS."""
-        results = Counter[str]()
-        for (_, result), count in self.plan.labels.items():
-            results[result] += count
-        results["misrouted"] = self.plan.misses[misses.OTHER_PARTITION, ""]
-        return results
-
-    def served(self) -> Spans:
-        """Returns each prediction as it is stored."""
-        fresh, entries = self.marks.fresh, []
-        for key, run in self.runs.items():
-            predictions = run.predictions
-            scores = Served(*(row[:fresh] for row in run.scored.served))
-            is_plain = np.full(fresh, predictions.decider.is_plain)
-            actions = served.Actions(predictions.actions, predictions.choices, is_plain)
-            class_keys = run.model.classes.keys[: len(predictions.classes)]
-            entries.append(served.entry(key, class_keys, scores, actions))
-        return served.encoded(self.marks.rows[:fresh], entries)
 
 
 class Engine:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_nb.engine.engine import Result
+from stream_nb.engine.results import Result
 
 _LEAST_LABELS, _NEARLY_ALL, _MOST_REVIEWED = 30, 0.97, 0.8
 _KEPT = 0.99  # for each label, so that a change of practice shows within a few hundred

@@ -13,8 +13,9 @@ from stream_nb.changelog.group import GroupState
 from stream_nb.changelog.repartition import Forwards
 from stream_nb.compiled import Array
 from stream_nb.engine import moving
-from stream_nb.engine.engine import Engine, Result
+from stream_nb.engine.engine import Engine
 from stream_nb.engine.join.plan import Plan
+from stream_nb.engine.results import Result
 from stream_nb.engine.routing import owners_of
 from stream_nb.engine.spans import Spans
 from stream_nb.engine.store import records as stored

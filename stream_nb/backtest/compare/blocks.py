@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from stream_nb.engine.engine import Result, Run
+from stream_nb.engine.results import Result, Run
 from stream_nb.metrics.paired import Blocks, Measure
 
 

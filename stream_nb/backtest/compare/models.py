@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from stream_nb.backtest.compare.blocks import LogBlocks
 from stream_nb.backtest.summary import Difference, ModelFigures, class_figures
-from stream_nb.engine.engine import Engine, Result
+from stream_nb.engine.engine import Engine
+from stream_nb.engine.results import Result
 from stream_nb.metrics.paired import OVERALL
 from stream_nb.metrics.tally import Tally
 

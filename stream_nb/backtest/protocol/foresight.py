@@ -7,7 +7,8 @@ ahead, a backtest would have to go event by event, and a batch has a fixed cost.
 from itertools import islice
 from typing import NamedTuple
 
-from stream_nb.engine.engine import Engine, Result
+from stream_nb.engine.engine import Engine
+from stream_nb.engine.results import Result
 from stream_nb.events.event import Event
 
 _FEWEST, _MOST = 4, 64  # events to score at a time

@@ -11,7 +11,8 @@ import msgspec
 
 from stream_nb.backtest.protocol.foresight import Answer, Foresight, answers
 from stream_nb.backtest.protocol.recent import Recent
-from stream_nb.engine.engine import Engine, Result
+from stream_nb.engine.engine import Engine
+from stream_nb.engine.results import Result
 from stream_nb.errors import InputError
 from stream_nb.events.event import Event, Id
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stream_nb.backtest.report.findings import Findings
 from stream_nb.backtest.summary import Summary
-from stream_nb.engine.engine import Result
+from stream_nb.engine.results import Result
 from stream_nb.model.model import Model
 from stream_nb.replacing import replacing
 

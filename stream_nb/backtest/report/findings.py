@@ -3,7 +3,7 @@
 from stream_nb.backtest.report.curves import Curves
 from stream_nb.backtest.report.history import History, LearningCurve
 from stream_nb.backtest.report.mistakes import Mistakes
-from stream_nb.engine.engine import Result
+from stream_nb.engine.results import Result
 from stream_nb.metrics.tally import Tally
 from stream_nb.model.model import Model
 

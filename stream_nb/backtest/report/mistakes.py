@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.engine.engine import Result
 from stream_nb.engine.predictions import Predictions
+from stream_nb.engine.results import Result
 from stream_nb.events.event import Id
 from stream_nb.metrics.outcomes import Outcomes
 from stream_nb.model.input.features import spelled, unpack

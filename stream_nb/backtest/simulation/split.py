@@ -16,7 +16,7 @@ from collections import OrderedDict
 
 import msgspec
 
-from stream_nb.engine.engine import Result
+from stream_nb.engine.results import Result
 from stream_nb.events.event import Event, Id
 from stream_nb.model.model import Model
 

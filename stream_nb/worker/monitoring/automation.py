@@ -6,8 +6,8 @@ from prometheus_client.core import Metric
 
 from stream_nb.compiled import Array
 from stream_nb.engine.automation import Trade
-from stream_nb.engine.engine import Run
 from stream_nb.engine.predictions import Predictions
+from stream_nb.engine.results import Run
 from stream_nb.engine.sampling import Sampling
 from stream_nb.metrics.estimates import Sample
 from stream_nb.settings import Settings

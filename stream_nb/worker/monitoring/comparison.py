@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.engine.engine import Engine, Result
+from stream_nb.engine.engine import Engine
+from stream_nb.engine.results import Result
 from stream_nb.metrics.outcomes import Outcomes
 from stream_nb.metrics.paired import OVERALL, on_same_labels
 from stream_nb.metrics.window import Window, merged

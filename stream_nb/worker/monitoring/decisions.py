@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import Metric
 
-from stream_nb.engine.engine import Result, Run
+from stream_nb.engine.results import Result, Run
 from stream_nb.engine.sampling import Sampling
 from stream_nb.metrics.estimates import (
     ACCURACY,

@@ -15,9 +15,10 @@ from numpy.typing import ArrayLike
 
 from stream_nb.compiled import Array
 from stream_nb.engine import dissent, reports, reviews
-from stream_nb.engine.engine import Engine, Result
+from stream_nb.engine.engine import Engine
 from stream_nb.engine.join import clock
 from stream_nb.engine.join.misses import advice
+from stream_nb.engine.results import Result
 from stream_nb.engine.store.cleaning import LIVE_SHARE
 from stream_nb.engine.store.retention import KEPT
 from stream_nb.metrics.drift import DriftDetector
