@@ -15,6 +15,7 @@ client_log = logging.getLogger("stream_nb.kafka.client")
 OFFSET_OUT_OF_RANGE = 1
 UNKNOWN_TOPIC = 3
 REQUEST_TIMED_OUT = 7
+TOPIC_DENIED = 29
 TOO_OLD = 35
 TOPIC_EXISTS = 36
 INVALID_PARTITIONS = 37
@@ -33,7 +34,7 @@ _TO_MEND = {
     23: "another kind of consumer uses this group; choose another kafka.group",
     26: "the broker does not allow this kafka.session_timeout_ms; choose one between its "
     "group.min.session.timeout.ms and group.max.session.timeout.ms",
-    29: f"access to the topic is denied; {_ACL}",
+    TOPIC_DENIED: f"access to the topic is denied; {_ACL}",
     30: f"access to the group is denied; {_ACL}",
     31: f"access to the cluster is denied; {_ACL}",
     33: "the broker does not offer this kafka.sasl_mechanism",

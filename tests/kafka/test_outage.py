@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 
 import pytest
+from confluent_kafka.admin import AdminClient
 
 from stream_nb.errors import Unavailable
 from stream_nb.kafka import connect
@@ -14,7 +15,7 @@ from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings.kafka import KafkaSettings
 from tests.support import commit_points
 from tests.support.kafka import free_ports
-from tests.support.kafka_clients import Clients, join, until, values
+from tests.support.kafka_clients import CLIENTS, Clients, join, until, values
 
 
 class Working(Clients):
@@ -63,10 +64,7 @@ class Working(Clients):
 @pytest.fixture
 def both(own_kafka):
     with ExitStack() as stack:
-        yield [
-            stack.enter_context(Working(own_kafka.address, client))
-            for client in ("kafka-python", "confluent")
-        ]
+        yield [stack.enter_context(Working(own_kafka.address, client)) for client in CLIENTS]
 
 
 def all_unavailable(calls):
@@ -91,6 +89,27 @@ def test_nothing_listens(client):
     calls = [["partition_counts", ["a"]], ["member", ["a"]], ["transactor", "a"], ["reader"]]
     with ThreadPoolExecutor(5) as pool:
         list(pool.map(lambda call: refused(*call), [*calls, ["sender"]]))
+
+
+def test_the_only_broker_answers_while_it_is_fenced(local_kafka):
+    # Its session ends between any two heartbeats.
+    fenced_often = {"broker.session.timeout.ms": 500, "broker.heartbeat.interval.ms": 1500}
+    with local_kafka(fenced_often) as kafka, ExitStack() as stack:
+        settings = [KafkaSettings(bootstrap_servers=kafka.address, client=it) for it in CLIENTS]
+        brokers = [stack.enter_context(closing(connect(it))) for it in settings]
+        onlooker = AdminClient({"bootstrap.servers": kafka.address})
+
+        def is_fenced():
+            return not onlooker.list_topics("absent", timeout=30).brokers
+
+        def asked_while_fenced():
+            was_fenced = is_fenced()
+            for broker in brokers:
+                with suppress(Unavailable):
+                    assert broker.partition_counts([]) == {}
+            return was_fenced and is_fenced()
+
+        until(asked_while_fenced, seconds=60)
 
 
 def test_no_call_hangs_on_a_frozen_broker(own_kafka, both):

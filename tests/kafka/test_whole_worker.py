@@ -14,11 +14,9 @@ from stream_nb.worker.monitoring import watchdog
 from tests.support.engine import Stream, counts
 from tests.support.events import labelled
 from tests.support.kafka_admin import documented_rights, grant, limited_client_id
-from tests.support.kafka_clients import fresh_settings
+from tests.support.kafka_clients import CLIENTS, fresh_settings
 from tests.support.kafka_secured import PASSWORD
 from tests.worker.launcher import ForkingGroup
-
-CLIENTS = "kafka-python", "confluent"
 
 
 @pytest.fixture

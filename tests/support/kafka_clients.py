@@ -8,6 +8,8 @@ from stream_nb.kafka import connect
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings.kafka import KafkaSettings
 
+CLIENTS = "kafka-python", "confluent"
+
 
 def fresh_settings(**given):
     """A group and topics that no other test has."""

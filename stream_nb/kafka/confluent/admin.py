@@ -21,7 +21,13 @@ from stream_nb.kafka.confluent.connection import open_client, refused_login, tra
 from stream_nb.kafka.confluent.consumers import ConfluentMember, ConfluentReader
 from stream_nb.kafka.confluent.producers import ConfluentSender, ConfluentTransactor
 from stream_nb.kafka.deadlines import close_in_time
-from stream_nb.kafka.faults import INVALID_PARTITIONS, TOPIC_EXISTS, UNKNOWN_TOPIC, unreachable
+from stream_nb.kafka.faults import (
+    INVALID_PARTITIONS,
+    TOPIC_DENIED,
+    TOPIC_EXISTS,
+    UNKNOWN_TOPIC,
+    unreachable,
+)
 from stream_nb.kafka.interface import Member, Offsets, Partition, Reader, Sender, Transactor
 from stream_nb.kafka.probe import diagnose
 from stream_nb.settings.kafka import KafkaSettings
@@ -72,8 +78,12 @@ class ConfluentBroker(Cluster):
         close_in_time(lambda: setattr(self, "_admin", None))
 
     def _reach(self) -> None:
-        """Checks that a broker answers, since librdkafka's constructors succeed without one."""
-        patiently(lambda: self._call("reach Kafka", lambda a: {0: a.describe_cluster()}))
+        """Checks that a broker answers, since librdkafka's constructors succeed without one.
+
+        It asks about a topic, and takes any answer. If every broker is fenced, an answer about
+        the cluster alone is empty, and on that librdkafka aborts the process.
+        """
+        self._describe("reach Kafka", self._settings.input[0], UNKNOWN_TOPIC, TOPIC_DENIED)
 
     def _replicas(self, topics: Collection[str]) -> Mapping[str, Sequence[int]]:
         if not topics:
@@ -81,11 +91,12 @@ class ConfluentBroker(Cluster):
         return {topic: each for topic in topics if (each := self._replicas_of(topic))}
 
     def _replicas_of(self, topic: str) -> list[int]:
-        def describe(admin: Any) -> Any:
-            return admin.describe_topics(TopicCollection([topic]))
-
-        found = patiently(lambda: self._call(f"look up topic {topic}", describe, UNKNOWN_TOPIC))
+        found = self._describe(f"look up topic {topic}", topic, UNKNOWN_TOPIC)
         return [len(part.replicas) for part in found[topic].partitions] if found else []
+
+    def _describe(self, doing: str, topic: str, *harmless: int) -> dict[Any, Any]:
+        request = TopicCollection([topic])
+        return patiently(lambda: self._call(doing, lambda a: a.describe_topics(request), *harmless))
 
     def _create(
         self, topic: str, partitions: int, config: Mapping[str, str], replicas: int
@@ -119,7 +130,7 @@ class ConfluentBroker(Cluster):
         request = [TopicPartition(*place, offset) for place, offset in offsets.items()]
         self._call(f"delete records from {names(offsets)}", lambda a: a.delete_records(request))
 
-    def _call(self, doing: str, request: Callable[[Any], Any], harmless: int = 0) -> dict[Any, Any]:
+    def _call(self, doing: str, request: Callable[[Any], Any], *harmless: int) -> dict[Any, Any]:
         reused = self._admin is not None
         if not reused:
             config = {"error_cb": self._errors.append}
@@ -133,12 +144,12 @@ class ConfluentBroker(Cluster):
             self.close()
             if reused and isinstance(refusal, InputError):
                 # Its token may have expired, or its password been rotated. A new client tells.
-                return self._call(doing, request, harmless)
+                return self._call(doing, request, *harmless)
             raise
         for future in futures.values():
             if isinstance(failure := future.exception(), KafkaException):
                 error = failure.args[0]
-                if error.code() == harmless:
+                if error.code() in harmless:
                     return {}
                 if error.code() in _CATCHING_UP:
                     raise NotYet(f"cannot {doing}: {error.str()}")
