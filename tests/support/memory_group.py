@@ -2,6 +2,7 @@
 
 import gc
 import json
+import math
 import threading
 from concurrent.futures import Future
 
@@ -82,6 +83,10 @@ class MemoryGroup:
             self.stop()
         finally:
             self._patch.undo()
+
+    def postpone_chores(self):
+        """A worker that starts now does them once, and not again."""
+        self._patch.setattr(serving, "CHORES_SECONDS", math.inf)
 
     def launch(self, **sections):
         return WorkerThread(validate_settings(self._sections | sections), self.cluster)

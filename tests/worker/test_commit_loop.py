@@ -71,10 +71,11 @@ def test_a_backlog_is_read_on_while_a_batch_commits_but_counted_only_after(monke
         lambda own, records: built.append(len(records)) or build(own, records),
     )
     with MemoryGroup({"events": 1}, worker={"batch_records": 25}) as group:
+        group.postpone_chores()  # they would wait for the commit that is held
         worker = group.start()
 
         def hold(point, commit):
-            if point == "ending" and any(built) and not seen:
+            if point == "ending" and commit.offsets.get(("events", 0)) and not seen:
                 until(lambda: sum(built) > 25)
                 seen.append(worker.metric("events_total"))
 
