@@ -35,6 +35,8 @@ from numba.core import cgutils, event
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
+from stream_nb.borrowing import Loan, borrowed, likeness
+
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,47 +59,39 @@ def part(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """Compiles a function that Python calls. It runs without the GIL."""
 
-    def enter(*arguments: Any) -> Any:
-        return _body(*_borrowed(arguments))  # type: ignore[name-defined, call-arg]  # noqa: F821
+    def enter(loan: Any) -> Any:
+        return _body(*borrowed(loan))  # type: ignore[name-defined, call-arg]  # noqa: F821
 
     # Numba cannot cache a closure over a function, so each kernel gets globals of its own.
-    scope = {"__name__": function.__module__, "_body": part(function), "_borrowed": _borrowed}
+    scope = {"__name__": function.__module__, "_body": part(function), "borrowed": borrowed}
     entry = FunctionType(enter.__code__.replace(co_name=function.__name__), scope)
     # The cache's files are named after this, so a change to any source leaves them unused.
     checksum = source_checksum(Path(function.__code__.co_filename))
     entry.__qualname__ = f"{function.__module__}.{function.__name__}_{checksum}"
     entry.__doc__ = function.__doc__
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(entry))
+        dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(entry)
     except RuntimeError:  # no folder is writable, so it is compiled at every start
-        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(entry))
+        dispatcher = numba.njit(nogil=True, **_OPTIONS)(entry)
+    return cast(Function, _caller(dispatcher))
 
 
-@intrinsic
-def _borrowed(typing_context: Any, arguments: Any) -> Any:
-    """Returns the arguments with arrays that own no memory, like those of `numba.carray`.
+def _caller(dispatcher: Any) -> Callable[..., Any]:
+    """Tries each compiled version in turn, and compiles another if none takes the arguments."""
+    versions: list[tuple[Callable[[Any], Any], tuple[object, ...]]] = []
 
-    The caller keeps them alive. Counting references to them would take an atomic operation for
-    each array at each call of a part, which costs several times the arithmetic.
-    """
+    @functools.wraps(dispatcher, updated=())
+    def call(*arguments: Any) -> Any:
+        for version, alike in versions:
+            if (result := version((arguments, alike))) is not NotImplemented:
+                return result
+        alike, version = tuple(likeness(arguments)), dispatcher.compile((Loan(arguments),))
+        versions.append((version, alike))
+        result = version((arguments, alike))
+        assert result is not NotImplemented, "a kernel refuses what it was compiled for"
+        return result
 
-    def borrow(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, types.Array):
-            array = cgutils.create_struct_proxy(kind)(context, builder, value=value)
-            array.meminfo = array.meminfo.type(None)
-            return array._getvalue()  # public, as in Numba's guide to extensions
-        if isinstance(kind, types.BaseTuple):
-            for place, member in enumerate(cast(Any, kind)):
-                item = borrow(context, builder, member, builder.extract_value(value, place))
-                value = builder.insert_value(value, item, place)
-        elif not isinstance(kind, types.Number | types.Boolean | types.Record | types.NoneType):
-            raise TypeError(f"a kernel takes arrays, numbers and tuples of them, not {kind}")
-        return value
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return borrow(context, builder, arguments, values[0])
-
-    return arguments(arguments), generate
+    return call
 
 
 @intrinsic

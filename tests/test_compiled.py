@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from numba import TypingError
 
-from stream_nb import compiled
+from stream_nb import borrowing, compiled
 from stream_nb.compiled import Array, kernel, part, unsigned
 
 SOURCES = {
@@ -40,12 +41,13 @@ def run(number):
 
 @pytest.fixture
 def package(tmp_path):
-    """A small stand-in for the package, with the real compiled.py."""
+    """A small stand-in for the package, with the real compiled.py and what it imports."""
     root = tmp_path / "stream_nb"
     for name, source in SOURCES.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(source)
-    shutil.copy(compiled.__file__, root)
+    for module in (compiled, borrowing):
+        shutil.copy(module.__file__, root)
     return root
 
 
@@ -108,10 +110,52 @@ def test_a_part_refuses_an_index_out_of_bounds(place):
 def test_a_kernel_counts_no_references_to_its_arguments():
     total = kernel(_total)
     total(Pair(np.array([1]), np.arange(4.0)))
-    total.recompile()  # code from the cache cannot be inspected
-    (code,) = total.inspect_llvm().values()
+    total.__wrapped__.recompile()  # code from the cache cannot be inspected
+    (code,) = total.__wrapped__.inspect_llvm().values()
     assert "_total" in code
     assert "call void @NRT_incref" not in code
+
+
+def _weighted_sum(numbers, factor):
+    total = 0.0
+    for place, number in enumerate(numbers.flat):
+        total += (place + 1) * number
+    return total * factor
+
+
+def test_code_that_was_compiled_for_other_arguments_does_not_take_these():
+    grid = np.arange(12.0).reshape(3, 4)
+    frozen = np.frombuffer(grid.tobytes())
+    arrays = [grid[1], grid[1].astype(np.int64), grid[:, 1], frozen, grid, grid.T, grid[:, ::2]]
+    calls = [(numbers, 2) for numbers in arrays] + [(grid[1], 0.5), (grid[1], np.int64(3))]
+    weighted_sum = kernel(_weighted_sum)
+    for arguments in calls * 2:
+        assert weighted_sum(*arguments) == _weighted_sum(*arguments)
+    with pytest.raises(OverflowError):
+        weighted_sum(grid[1], 2**70)
+
+
+def _clear(rows):
+    rows[0].count = 0
+
+
+def test_rows_of_the_same_size_may_have_another_layout():
+    clear = kernel(_clear)
+    for names in (["count", "other"], ["other", "count"]):
+        rows = np.ones(1, [(name, "i8") for name in names])
+        clear(rows)
+        assert (rows["count"][0], rows["other"][0]) == (0, 1)
+
+
+def _fill(numbers):
+    numbers[0] = 1
+
+
+def test_a_kernel_never_writes_to_a_read_only_array():
+    fill = kernel(_fill)
+    fill(np.zeros(1))
+    with pytest.raises(TypingError, match="readonly"):
+        fill(np.frombuffer(bytes(8)))
 
 
 def _size(text):
