@@ -123,7 +123,7 @@ class Selector:
         parts = [self._affordable(model, own) for own in (sample, _least(known, margins[known]))]
         found = parts[0] | parts[1]
         scored, features = np.array(list(found)), list(found.values())
-        shares = model.score(features, [model.clock.now] * len(found)).verdicts.probabilities
+        shares = model.score(features, [model.clock.now] * len(found)).probabilities
         second, first = np.sort(np.pad(shares, ((0, 0), (2, 0))), axis=1)[:, -2:].T
         margins[scored] = first - second
         if np.count_nonzero(model.classes.are_live) < 2:

@@ -34,7 +34,7 @@ class WordCountWatch:
                 "these examples look like word counts, on which NaiveBayes does badly: each word "
                 "is a number field, and an absent one is missing, not 0. Remove BagOfWords or "
                 "TFIDF, and pass the text itself",
-                stacklevel=4,
+                stacklevel=3,
             )
         if self._examples >= _EXAMPLES_WATCHED:
             self._fields.clear()

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import copy
-import functools
 import os
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from river import base
@@ -37,21 +36,6 @@ from stream_nb.tenancy import tenant_of
 Example = Mapping[Any, Any] | str
 Time = float | datetime | None
 _Update = tuple[bytes, Any, float | None, float]  # features, label, time and weight
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
-
-
-def _synchronized(
-    method: Callable[Concatenate[NaiveBayes, _P], _R],
-) -> Callable[Concatenate[NaiveBayes, _P], _R]:
-    """Even a prediction needs the lock, since it first runs the updates that wait."""
-
-    @functools.wraps(method)
-    def locked(self: NaiveBayes, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with self._lock:
-            return method(self, *args, **kwargs)
-
-    return locked
 
 
 class NaiveBayes(base.MiniBatchClassifier):
@@ -133,7 +117,7 @@ class NaiveBayes(base.MiniBatchClassifier):
         min_labels: int = 0,
         **caps: int,
     ) -> None:
-        self._lock = threading.RLock()
+        self._lock = threading.RLock()  # a prediction needs it too: it runs the waiting updates
         self.features = features
         self.classes = classes
         self.tenant = tenant
@@ -164,7 +148,6 @@ class NaiveBayes(base.MiniBatchClassifier):
         if thresholds and self._model.settings.decision.rule != "threshold":
             warnings.warn('thresholds has no effect without rule="threshold"', stacklevel=2)
 
-    @_synchronized
     def learn_one(
         self, x: Example, y: Any, t: Time = None, *, w: float = 1.0, fair: bool = True
     ) -> None:
@@ -173,12 +156,12 @@ class NaiveBayes(base.MiniBatchClassifier):
         `t` is its time, as epoch seconds or a datetime. Only a half-life in time needs it. A label
         that is no `fair` sample, such as a reported mistake, teaches the counts alone.
         """
-        lengths = self._model.converter.lengths.copy()
-        update = self._update(x, y, t, w, lengths)
-        self._watch.see(x)
-        self._learn([update], fair, lengths)
+        with self._lock:
+            lengths = self._model.converter.lengths.copy()
+            update = self._update(x, y, t, w, lengths)
+            self._watch.see(x)
+            self._learn([update], fair, lengths)
 
-    @_synchronized
     def learn_many(
         self,
         X: Any,
@@ -189,21 +172,21 @@ class NaiveBayes(base.MiniBatchClassifier):
         fair: bool = True,
     ) -> None:
         """Learns each row as `learn_one` does. If one row is bad, none is learned."""
-        table = Table(X, self._knows)
-        rows, labels = table.examples, list(y)
-        times: list[Time] = [None] * len(rows) if t is None else list(t)
-        weights = list(w) if isinstance(w, Iterable) else [w] * len(rows)
-        for name, given in (("y", labels), ("t", times), ("w", weights)):
-            if len(given) != len(rows):
-                raise InputError(f"X has {len(rows):,} rows, but {name} has {len(given):,}")
-        updates, lengths = [], self._model.converter.lengths.copy()
-        for number, row in enumerate(zip(rows, labels, times, weights, strict=True)):
-            with in_row(number):
-                updates.append(self._update(*row, lengths))
-        self._learn(updates, fair, lengths)
-        self._text_column = table.text_column or self._text_column
+        with self._lock:
+            table = Table(X, self._knows)
+            rows, labels = table.examples, list(y)
+            times: list[Time] = [None] * len(rows) if t is None else list(t)
+            weights = list(w) if isinstance(w, Iterable) else [w] * len(rows)
+            for name, given in (("y", labels), ("t", times), ("w", weights)):
+                if len(given) != len(rows):
+                    raise InputError(f"X has {len(rows):,} rows, but {name} has {len(given):,}")
+            updates, lengths = [], self._model.converter.lengths.copy()
+            for number, row in enumerate(zip(rows, labels, times, weights, strict=True)):
+                with in_row(number):
+                    updates.append(self._update(*row, lengths))
+            self._learn(updates, fair, lengths)
+            self._text_column = table.text_column or self._text_column
 
-    @_synchronized
     def unlearn_one(self, x: Example, y: Any, t: Time = None, *, w: float = 1.0) -> None:
         """Takes back a `learn_one`. Refuses, and changes nothing, if the counts cannot hold it.
 
@@ -219,68 +202,71 @@ class NaiveBayes(base.MiniBatchClassifier):
         >>> model.predict_proba_one("win cash")
         {}
         """
-        features, weight, model = self._packed(x), natives.weight(w), self._current()
-        name = model.classes.merged(self._name(natives.label(y)))
-        if name is None or not weight:
-            return
-        if t is None and model.clock.half_life:
-            when = "number among the labels, counted from 1" if model.clock.in_labels else "time"
-            raise InputError(f"with a half-life, unlearning needs t: the example's {when}")
-        is_withheld = model.has_tenants and self._queue.was_withheld(model, features, name)
-        given, (features,) = features, self._embedded([features])
-        stamp, column = epoch(t) or 0.0, model.classes.columns.get(name)
-        fault = (
-            "no such class"
-            if column is None
-            else objection(model, features, column, stamp, weight, is_withheld)
-        )
-        if fault or column is None:
-            raise InputError(f"this example was not learned as {quoted(name)}: {fault}")
-        steps = model.steps()
-        steps.unlearn(features, column, stamp)
-        steps.withheld += [0] * is_withheld
-        model.apply(steps, weights=[weight])
-        self._queue.note_unlearned(given, name)
+        with self._lock:
+            features, weight, model = self._packed(x), natives.weight(w), self._current()
+            name = model.classes.merged(self._name(natives.label(y)))
+            if name is None or not weight:
+                return
+            if t is None and model.clock.half_life:
+                when = (
+                    "number among the labels, counted from 1" if model.clock.in_labels else "time"
+                )
+                raise InputError(f"with a half-life, unlearning needs t: the example's {when}")
+            is_withheld = model.has_tenants and self._queue.was_withheld(model, features, name)
+            given, (features,) = features, self._embedded([features])
+            stamp, column = epoch(t) or 0.0, model.classes.columns.get(name)
+            fault = (
+                "no such class"
+                if column is None
+                else objection(model, features, column, stamp, weight, is_withheld)
+            )
+            if fault or column is None:
+                raise InputError(f"this example was not learned as {quoted(name)}: {fault}")
+            steps = model.steps()
+            steps.unlearn(features, column, stamp)
+            steps.withheld += [0] * is_withheld
+            model.apply(steps, weights=[weight])
+            self._queue.note_unlearned(given, name)
 
-    @_synchronized
     def predict_proba_one(self, x: Example, t: Time = None) -> dict[Any, float]:  # type: ignore[override]
         """Returns each label's probability.
 
         It is empty before any label is learned, and when every class has probability 0.
         """
-        scores = self._score(x, t)
-        verdicts = scores.verdicts
-        if verdicts.likeliest[-1] < 0:
-            return {}
-        probabilities, classes = verdicts.probabilities[-1].tolist(), self._model.classes
-        names, live, label = classes.names, classes.live, self._labels.get
-        if self.tenant:
-            live = [column for column in live if scores.log_priors[-1, column] > -np.inf]
-        return {label(names[column], names[column]): probabilities[column] for column in live}
+        with self._lock:
+            scores = self._score(x, t)
+            probabilities, classes = scores.probabilities[-1].tolist(), self._model.classes
+            if not any(probabilities):
+                return {}
+            names, live, label = classes.names, classes.live, self._labels.get
+            if self.tenant:
+                live = [column for column in live if scores.log_priors[-1, column] > -np.inf]
+            return {label(names[column], names[column]): probabilities[column] for column in live}
 
     def predict_one(self, x: Example, t: Time = None) -> Any:  # type: ignore[override]
         """Returns the most probable label, or None. Ties go to the first name in sort order."""
         probabilities = self.predict_proba_one(x, t)
         return max(probabilities, key=probabilities.__getitem__, default=None)
 
-    @_synchronized
     def predict_proba_many(self, X: Any) -> Any:
         """Returns a data frame with a column for each label, and 0s where there is no prediction.
 
         For a list or an array, it is a list of what `predict_proba_one` gives.
         """
-        table = Table(X, self._knows)
-        if self.tenant and isinstance(X, list):  # no row may name another tenant's classes
-            return [self.predict_proba_one(x) for x in table.examples]
-        return table.probabilities(*self._probabilities(table.examples))
+        with self._lock:
+            table = Table(X, self._knows)
+            if self.tenant and isinstance(X, list):  # no row may name another tenant's classes
+                return [self.predict_proba_one(x) for x in table.examples]
+            return table.probabilities(*self._probabilities(table.examples))
 
-    @_synchronized
     def predict_many(self, X: Any) -> Any:
-        table = Table(X, self._knows)
-        probabilities, labels = self._probabilities(table.examples)
-        return table.labels([labels[row.argmax()] if row.any() else None for row in probabilities])
+        with self._lock:
+            table = Table(X, self._knows)
+            probabilities, labels = self._probabilities(table.examples)
+            return table.labels(
+                [labels[row.argmax()] if row.any() else None for row in probabilities]
+            )
 
-    @_synchronized
     def decide_one(self, x: Example, t: Time = None) -> Any:
         """Returns the decision rule's choice: a label, an action of `loss`, or `otherwise`.
 
@@ -291,18 +277,18 @@ class NaiveBayes(base.MiniBatchClassifier):
         >>> model.decide_one("hello"), model.risks_one("hello")
         ('review', {'deliver': 0.5, 'review': 0.3})
         """
-        decider, decisions = self._decide(self._score(x, t))
-        choice = decisions.choices[0]
-        return self._label(decider.actions[choice]) if choice >= 0 else None
+        with self._lock:
+            decider, decisions = self._decide(self._score(x, t))
+            choice = decisions.choices[0]
+            return self._label(decider.actions[choice]) if choice >= 0 else None
 
-    @_synchronized
     def risks_one(self, x: Example, t: Time = None) -> dict[Any, float]:
         """Returns each action's expected loss. It is empty without `loss` or a prediction."""
-        decider, decisions = self._decide(self._score(x, t))
-        risks = zip(decider.risky_actions, decisions.risks[0].tolist(), strict=True)
-        return {self._label(action): risk for action, risk in risks if decisions.labels[0] >= 0}
+        with self._lock:
+            decider, decisions = self._decide(self._score(x, t))
+            risks = zip(decider.risky_actions, decisions.risks[0].tolist(), strict=True)
+            return {self._label(action): risk for action, risk in risks if decisions.labels[0] >= 0}
 
-    @_synchronized
     def explain_one(self, x: Example, top: int = 5, t: Time = None) -> dict[str, Any] | None:
         """Breaks down `score`, the log-odds of `label` versus the next most probable class.
 
@@ -317,16 +303,17 @@ class NaiveBayes(base.MiniBatchClassifier):
         >>> why["label"], why["versus"], round(why["score"], 3), why["for"][0]["token"]
         ('spam', 'ham', 0.693, 'cash')
         """
-        if top < 0:
-            raise InputError("top cannot be below 0")
-        scores = self._score(x, t, explain=True)
-        decider, decisions = self._decide(scores)
-        column = decisions.labels[0]
-        why = None if column < 0 else explanation.explain(self._model, scores, 0, column, top)
-        if why is None:
-            return None
-        label, versus = self._label(decider.classes[column]), self._label(why["versus"])
-        return {"label": label} | why | {"versus": versus}
+        with self._lock:
+            if top < 0:
+                raise InputError("top cannot be below 0")
+            scores = self._score(x, t, explain=True)
+            decider, decisions = self._decide(scores)
+            column = decisions.labels[0]
+            why = None if column < 0 else explanation.explain(self._model, scores, 0, column, top)
+            if why is None:
+                return None
+            label, versus = self._label(decider.classes[column]), self._label(why["versus"])
+            return {"label": label} | why | {"versus": versus}
 
     def merge(self, other: NaiveBayes) -> None:
         """Adds another model's counts to this one, which keeps its settings and calibration."""
@@ -334,28 +321,30 @@ class NaiveBayes(base.MiniBatchClassifier):
             raise InputError(f"cannot merge a {type(other).__name__}; expected a NaiveBayes")
         self._merge(copy.copy(other))  # with both locks held, two merges could wait on each other
 
-    @_synchronized
     def _merge(self, other: NaiveBayes) -> None:
-        for label, name in other._names.items():
-            if self._names.get(label, name) != name:
-                raise InputError(f"the label {quoted(name)} has another type in this model")
-        with modelfile.naming(Path("merge")):
-            saved.merge(self._current(), saved.export(other._current()))
-        for name, label in other._labels.items():
-            self._bind(name, label)
+        with self._lock:
+            for label, name in other._names.items():
+                if self._names.get(label, name) != name:
+                    raise InputError(f"the label {quoted(name)} has another type in this model")
+            with modelfile.naming(Path("merge")):
+                saved.merge(self._current(), saved.export(other._current()))
+            for name, label in other._labels.items():
+                self._bind(name, label)
 
-    @_synchronized
     def mutate(self, new_attrs: dict[str, Any]) -> None:
         """Changes parameters and keeps the counts, so not those parameters that shape them."""
-        changed = type(self)(**overlaid(self._get_params(), new_attrs))
-        with modelfile.naming(Path("mutate")):
-            self._resume(saved.export(self._current()), changed._model)
-        vars(self).update({name: value for name, value in vars(changed).items() if name[0] != "_"})
+        with self._lock:
+            changed = type(self)(**overlaid(self._get_params(), new_attrs))
+            with modelfile.naming(Path("mutate")):
+                self._resume(saved.export(self._current()), changed._model)
+            vars(self).update(
+                {name: value for name, value in vars(changed).items() if name[0] != "_"}
+            )
 
-    @_synchronized
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that the command line reads, and that `replay --save-model` writes."""
-        modelfile.save(self._current(), Path(path))
+        with self._lock:
+            modelfile.save(self._current(), Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **changes: Any) -> Self:
@@ -366,12 +355,12 @@ class NaiveBayes(base.MiniBatchClassifier):
             loaded._resume(stored, loaded._model)
         return loaded
 
-    @_synchronized
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_model": saved.dumps(self._current())}
-        del state["_queue"]  # empty by now, and made anew on loading
-        # A copy, since pickle reads it after the lock is released.
-        return copy.deepcopy(state | {"_withheld": self._queue.withheld})
+        with self._lock:
+            state = vars(self) | {"_model": saved.dumps(self._current())}
+            del state["_queue"]  # empty by now, and made anew on loading
+            # A copy, since pickle reads it after the lock is released.
+            return copy.deepcopy(state | {"_withheld": self._queue.withheld})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._lock = threading.RLock()
@@ -469,35 +458,38 @@ class NaiveBayes(base.MiniBatchClassifier):
         features, time = self._packed(x), epoch(t)
         time = self._stream_time.last if time is None else time
         scores = self._queue.score(self._model, features, time, explain)
-        if scores.work.steps["first_value"][-1] == len(scores.work.values):
+        if scores.work.steps["first_value"].item(-1) == len(scores.work.values):
             self._warn_of_unknown([features])
         return scores
 
     def _warn_of_unknown(self, examples: list[bytes]) -> None:
         if not self._warned and (caution := cautions.unknown_fields(self._model, examples)):
             self._warned = True
-            warnings.warn(caution, stacklevel=5)
+            warnings.warn(caution, stacklevel=4)
 
     def _decide(self, scores: Scores) -> tuple[Decider, Decisions]:
         decider = Decider(self._model.settings.decision, self._model.classes)
-        verdicts, ready = scores.verdicts, decider.ready(scores.work.steps[-1:])
-        return decider, decider.decide(verdicts.probabilities[-1:], verdicts.likeliest[-1:], ready)
+        step = scores.work.steps[-1:]
+        ready = decider.ready(step)
+        return decider, decider.decide(scores.probabilities[-1:], step["likeliest"], ready)
 
-    @_synchronized
     def _probabilities(self, rows: list[Any]) -> tuple[Array, list[Any]]:
-        model = self._current()
-        columns = model.classes.live
-        labels = [self._label(model.classes.names[column]) for column in columns]
-        parts, batch, size, known = [np.zeros((0, len(columns)))], [], 0, False
-        for number, x in enumerate(rows):
-            with in_row(number):
-                batch.append(self._packed(x))
-            size += len(batch[-1])
-            if size > BATCH_BYTES or number == len(rows) - 1:
-                scores = model.score(self._embedded(batch), [self._stream_time.last] * len(batch))
-                parts.append(scores.verdicts.probabilities[:, columns])
-                known = known or len(scores.work.values) > 0
-                if not known:
-                    self._warn_of_unknown(batch)
-                batch, size = [], 0
-        return np.concatenate(parts), labels
+        with self._lock:
+            model = self._current()
+            columns = model.classes.live
+            labels = [self._label(model.classes.names[column]) for column in columns]
+            parts, batch, size, known = [np.zeros((0, len(columns)))], [], 0, False
+            for number, x in enumerate(rows):
+                with in_row(number):
+                    batch.append(self._packed(x))
+                size += len(batch[-1])
+                if size > BATCH_BYTES or number == len(rows) - 1:
+                    scores = model.score(
+                        self._embedded(batch), [self._stream_time.last] * len(batch)
+                    )
+                    parts.append(scores.probabilities[:, columns])
+                    known = known or len(scores.work.values) > 0
+                    if not known:
+                        self._warn_of_unknown(batch)
+                    batch, size = [], 0
+            return np.concatenate(parts), labels

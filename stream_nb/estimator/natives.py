@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Hashable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from stream_nb.errors import InputError, quoted
 from stream_nb.model.input.conversion import Converter
-from stream_nb.model.input.features import MAX_DEPTH, flattened, pack, spelled
+from stream_nb.model.input.features import MAX_DEPTH, Flat, flattened, pack, spelled
 from stream_nb.tenancy import MAX_TENANT_BYTES, prefix
 
 TEXT_FIELD = "text"
@@ -40,7 +41,12 @@ def packed(
     if not hasattr(example, "items"):
         found = type(example).__name__
         raise InputError(f"an example is a dictionary of features or a string, not a {found}")
-    flat = flattened(_plain(example, MAX_DEPTH))
+    flat: Flat = {}
+    for key, value in example.items():
+        if type(key) is str and key.isascii() and _is_plain(value):
+            flat[key] = value
+        else:
+            flat |= flattened(_plain({key: value}, MAX_DEPTH))
     if text_column in flat and TEXT_FIELD not in flat:
         flat[TEXT_FIELD] = flat.pop(text_column)
     features = _prefix(tenant, flat.pop(tenant, None)) if tenant else b""
@@ -58,9 +64,14 @@ def _prefix(key: str, given: object) -> bytes:
     return prefix(name)
 
 
+def _is_plain(value: object) -> bool:
+    """Other text may hold half a surrogate pair, which UTF-8 cannot spell."""
+    return value.isascii() if type(value) is str else type(value) in _AS_THEY_ARE
+
+
 def _plain(value: Any, depth: int) -> Any:
     """Leaves alone what it does not know, or is nested too deeply, for `flattened` to refuse."""
-    if (kind := type(value)) in _AS_THEY_ARE or (kind is str and value.isascii()):
+    if _is_plain(value):
         return value
     if depth and hasattr(value, "items"):
         return {_plain(str(key), 0): _plain(item, depth - 1) for key, item in value.items()}
@@ -86,13 +97,18 @@ def label(given: Any) -> Hashable:
     value: Hashable = given.item() if isinstance(given, np.generic) else given
     if type(value).__hash__ is None:
         raise InputError(f"a label cannot be a {type(value).__name__}")
+    _check_label(value)
+    return value
+
+
+@lru_cache(typed=True)
+def _check_label(value: Hashable) -> None:
     plain = _plain(value, 0)
     if plain is None or plain == "" or (isinstance(plain, float) and not math.isfinite(plain)):
         raise InputError("the label is missing")
     name = spelled(value)
     if len(name) > MAX_LABEL or _plain(name, 0) != name:
         raise InputError(f"a label is at most {MAX_LABEL} characters of valid Unicode")
-    return value
 
 
 def storable(value: object) -> bool:

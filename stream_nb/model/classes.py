@@ -53,13 +53,15 @@ class Classes:
 
     @property
     def are_live(self) -> Array:
-        return np.arange(len(self)) < len(self.declared) if self.declared else self.labels > 0
+        are_live = np.zeros(len(self), bool)
+        are_live[self.live] = True
+        return are_live
 
     @property
     def live(self) -> list[int]:
         """The columns of the live classes, in the order that breaks ties."""
-        are_live = self.are_live.tolist()
-        return [column for column in self.by_name.tolist() if are_live[column]]
+        columns, declared, labels = self.by_name.tolist(), len(self.declared), self.labels.tolist()
+        return [own for own in columns if (own < declared if declared else labels[own])]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -103,7 +105,7 @@ class Classes:
 
     def check(self, *names: str) -> None:
         """Refuses labels that would be too many classes, or that could never be predicted."""
-        cap = self.cap
+        cap, wanted = self.cap, len(self.names)
         for name in names:
             if self.declared and name not in self.declared:
                 by_spelling = {folded(own): own for own in self.declared}
@@ -115,10 +117,11 @@ class Classes:
                 )
             if self._shares is not None and name not in self._shares:
                 raise BadEvent("bad_label", f"the class {quoted(name)} is not in model.class_prior")
-        known = [self.columns[name] for name in names if name in self.columns]
-        self._claimed.update(known)
-        wanted = len(self.names) + len(names) - len(known)
-        if len(known) < len(names) and wanted > cap and wanted - len(self._vacant()) > cap:
+            if name in self.columns:
+                self._claimed.add(self.columns[name])
+            else:
+                wanted += 1
+        if wanted > cap and wanted > len(self.names) and wanted - len(self._vacant()) > cap:
             self.refused += 1
             raise BadEvent(
                 "bad_label",
@@ -157,7 +160,7 @@ class Classes:
 
     def preview(self, steps: Array) -> None:
         """Writes into each step how many classes and labels the model has before it."""
-        _preview(steps, self.labels.copy(), len(self.declared))
+        _preview(steps, self.labels, len(self.declared))
 
     def log_priors(self, scale: float) -> Array:
         """Returns the class prior as it is now, given the factor from stored counts to today's."""
@@ -170,7 +173,7 @@ class Classes:
         """Returns how many labels these steps gave. The families must have had them."""
         learned = self._settings.class_prior == "learned"
         shares, floor = (self.weights, 1e-300) if learned else (self._fixed, 0.0)
-        prior = _Prior(shares, floor, len(self.declared), learned * _PRIOR_LABELS)
+        prior = shares, floor, len(self.declared), learned * _PRIOR_LABELS
         return _sweep(steps, first, end, self.labels, self.weights, prior, log_priors)
 
 
@@ -182,7 +185,8 @@ class _Prior(NamedTuple):
 
 
 @kernel
-def _preview(steps: Array, labels: Array, declared: int) -> None:
+def _preview(steps: Array, before_batch: Array, declared: int) -> None:
+    labels = before_batch.copy()
     live, learned = np.count_nonzero(labels), labels.sum()
     for number in range(len(steps)):
         step = steps[number]
@@ -200,11 +204,11 @@ def _sweep(
     end: int,
     labels: Array,
     weights: Array,
-    prior: _Prior,
+    terms: tuple[Array, float, int, float],
     log_priors: Array,
 ) -> int:
     """Writes each scored step's log priors and counts its label. Returns how many were learned."""
-    given = 0
+    prior, given = _Prior(*terms), 0
     for number in range(first, end):
         step = steps[number]
         total = 0.0

@@ -49,6 +49,8 @@ STEP = np.dtype(
         ("is_sparse", "?"),  # its label is late, in a stream where most predictions get none
         ("is_old", "?"),  # it counts in full even in a flood, with no interactions or members
         # What the model made of it:
+        ("likeliest", "i4"),  # if it is scored: the column with the highest likelihood, or -1
+        ("score_row", "i8"),  # likewise: where its row starts
         ("is_faint", "?"),  # it is part of a flood
         ("is_suspect", "?"),  # its label came, it seems, only because the prediction was wrong
         ("is_blank", "?"),  # it has no field that the model has learned
@@ -117,7 +119,7 @@ FIELD = np.dtype(
 class Routed(NamedTuple):
     """A batch's field values, before they are cut into tokens."""
 
-    joined: bytes  # the events' features
+    text: Array  # the bytes of the events' features
     values: Array
     normal: bool  # all of its values are
 

@@ -10,9 +10,7 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.errors import BadEvent
-from stream_nb.model.calibration import score_rows
-from stream_nb.model.calibration.online import Calibration, Verdicts
-from stream_nb.model.calibration.score_rows import ScoreRows
+from stream_nb.model.calibration.online import Calibration
 from stream_nb.model.classes import Classes
 from stream_nb.model.families import registry
 from stream_nb.model.families.family import Context, Family
@@ -41,9 +39,9 @@ class Scores(NamedTuple):
     """What a batch of steps gave. Columns are the model's classes."""
 
     work: Work
-    verdicts: Verdicts
     log_priors: Array
-    rows: ScoreRows
+    probabilities: Array
+    pools: Array  # of score rows
 
 
 _Swept = tuple[Scores, int, int]  # with the labels that the steps gave, and the texts cut short
@@ -195,7 +193,7 @@ class Model:
         runner: KernelRunner = operator.call,
     ) -> Scores:
         """With `weights`, each step counts as that many labels."""
-        known_fields = len(self.fields)
+        known_fields = len(self.fields.rows)
         steps, eras, routed = self._prepare(batch, weights)
         scores, given, cut_short = runner(lambda: self._sweep(batch, steps, eras, routed, explain))
         self.serials[batch.source] = self.serials.get(batch.source, 0) + given
@@ -311,8 +309,14 @@ class Model:
         routed: Routed,
         explain: bool,
     ) -> _Swept:
-        work, cut_short = self._work(batch, steps, routed, explain)
-        log_priors = np.empty((len(steps), len(self.classes.names)))
+        fields, classes, values = self.fields.rows, len(self.classes.names), routed.values
+        text, tokens, cut_short = cut(routed, fields, self.settings.model.max_tokens, self.edition)
+        if len(self._listed.keys):
+            tokens["pseudo"] = self._listed.counts(tokens["key"])
+        evidence = np.zeros((len(values), classes)) if batch.scores else _NO_EVIDENCE
+        by_token = np.zeros((len(tokens), classes)) if explain else _NO_EVIDENCE
+        work = Work(steps, values, tokens, text, fields, evidence, by_token, batch.source)
+        log_priors = np.empty((len(steps), classes))
         first = given = 0
         self.classes.preview(steps)
         for end, factor in eras:
@@ -321,25 +325,10 @@ class Model:
                 family.sweep(work, first, end, self.serials)
             given += self.classes.sweep(steps, first, end, log_priors)
             first = end
-        calibrated = self.calibration.enabled
-        described = len(self.classes.declared)
         if self.has_tenants and batch.scores:
-            restrict(
-                work, log_priors, bool(described), self.settings.model.class_prior == "learned"
-            )
-        rows = score_rows.write_rows(work, log_priors, self.classes.by_name, calibrated, described)
-        verdicts = self.calibration.sweep(
-            steps, rows, log_priors, self.classes.by_name, batch.served, self.tenants.rows
+            is_learned = self.settings.model.class_prior == "learned"
+            restrict(work, log_priors, bool(self.classes.declared), is_learned)
+        probabilities, pools = self.calibration.sweep(
+            work, log_priors, self.classes, batch.served, self.tenants.rows
         )
-        return Scores(work, verdicts, log_priors, rows), given, cut_short
-
-    def _work(self, batch: Steps, steps: Array, routed: Routed, explain: bool) -> tuple[Work, int]:
-        fields, classes, values = self.fields.rows, len(self.classes.names), routed.values
-        text, tokens, cut_short = cut(routed, fields, self.settings.model.max_tokens, self.edition)
-        if len(self._listed.keys):
-            tokens["pseudo"] = self._listed.counts(tokens["key"])
-        evidence = np.zeros((len(values), classes)) if batch.scores else _NO_EVIDENCE
-        by_token = np.zeros((len(tokens), classes)) if explain else _NO_EVIDENCE
-        return Work(
-            steps, values, tokens, text, fields, evidence, by_token, batch.source
-        ), cut_short
+        return Scores(work, log_priors, probabilities, pools), given, cut_short

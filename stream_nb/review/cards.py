@@ -69,7 +69,7 @@ def _is_prose(text: str) -> bool:
 
 def _opinion(case: Case, model: Model) -> tuple[list[dict[str, Any]], list[Part]]:
     scores = model.score([case.features], [model.clock.now], explain=True)
-    shares, names = scores.verdicts.probabilities[0], model.classes.names
+    shares, names = scores.probabilities[0], model.classes.names
     live = [model.classes.columns[name] for name in model.classes_of(case.tenant)]
     best = sorted(live, key=lambda column: -shares[column])[:GUESSES]
     # With one class, a probability would say nothing.

@@ -49,7 +49,7 @@ def doubts(copy: Model, examples: dict[str, Example]) -> list[Doubt]:
             scores = copy.score(
                 [examples[key].features for key in part], [copy.clock.now] * len(part)
             )
-            for key, shares in zip(part, scores.verdicts.probabilities, strict=True):
+            for key, shares in zip(part, scores.probabilities, strict=True):
                 label, best = examples[key].label, int(shares.argmax())
                 column = classes.columns.get(classes.merged(label) or "")
                 if column is not None and shares[column] < shares[best]:

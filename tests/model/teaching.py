@@ -39,7 +39,7 @@ def answers(model, events):
     scores = model.score([pack(it["features"]) for it in events], [0] * len(events))
     return {
         (number, name): probability
-        for number, row in enumerate(scores.verdicts.probabilities.tolist())
+        for number, row in enumerate(scores.probabilities.tolist())
         for name, probability in zip(model.classes.names, row, strict=True)
         if probability
     }

@@ -34,7 +34,7 @@ def test_evidence_fades_while_no_label_comes():
     stream.send(*({"features": {"x": x}, "label": x, "time": NOON} for x in [True, False] * 8))
     times = [NOON + hours * HOUR for hours in (0, 3, 5000)]
     scores = stream.model.score([pack({"x": True})] * 3, times)
-    chances = scores.verdicts.probabilities[:, stream.model.classes.columns["true"]]
+    chances = scores.probabilities[:, stream.model.classes.columns["true"]]
     assert chances == pytest.approx([9 / 10, 2 / 3, 1 / 2])
 
 

@@ -23,14 +23,14 @@ def test_scoring_changes_nothing(half_life):
     before = saved.dumps(model), model.sizes(), model.cap_hits()
     event = pack({"text": "wau wav waw wax and more new words", "unheard of": 3.5})
     scores = model.score([event, event], [1e9, 2e9], explain=True)
-    assert scores.verdicts.probabilities.sum(axis=1) == pytest.approx([1, 1])
+    assert scores.probabilities.sum(axis=1) == pytest.approx([1, 1])
     assert (saved.dumps(model), model.sizes(), model.cap_hits()) == before
 
 
 def test_an_explanation_against_a_named_class():
     model = restored()
     scores = model.score([pack({"text": "wau wav", "amount": 0.1})], [0], explain=True)
-    probabilities = scores.verdicts.probabilities[0]
+    probabilities = scores.probabilities[0]
     least, _, most = probabilities.argsort()
     why = explain(model, scores, 0, most, 5, versus=least)
     assert (

@@ -136,5 +136,5 @@ def test_a_table_is_spelled_alike_when_it_is_reloaded():
 def test_an_explained_word_is_found_where_it_was_written(written):
     model, text = taught(["çiğ", "fuss", "gold", "كتب", "قمر", "οδός"]), f"so, {written} then"
     scores = model.score([pack({"text": text})], [model.clock.now], explain=True)
-    [part] = explain(model, scores, 0, int(scores.verdicts.probabilities[0].argmax()), 5)["for"]
+    [part] = explain(model, scores, 0, int(scores.probabilities[0].argmax()), 5)["for"]
     assert [text[start:end] for start, end in Finder(text).places(part["token"])] == [written]

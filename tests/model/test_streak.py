@@ -23,7 +23,7 @@ def test_the_streak_is_the_fading_sum_of_recent_surprises():
     before = model.calibration.biases[:, STREAK].copy()
     steps = model.steps()
     steps.learn(pack({"noise": True}), 0, 0, calibrates=True)
-    served = model.apply(steps).verdicts.probabilities[0]
+    served = model.apply(steps).probabilities[0]
     assert model.calibration.biases[:, STREAK] == pytest.approx(0.95 * before + [1, 0] - served)
 
 
@@ -37,7 +37,7 @@ def test_the_streak_leans_a_prediction_towards_the_recent_labels():
 
     def chance_of_b():
         scores = model.score([pack({"noise": False})], [0])
-        return scores.verdicts.probabilities[0, model.classes.columns["b"]]
+        return scores.probabilities[0, model.classes.columns["b"]]
 
     with_streak = chance_of_b()
     model.calibration.streak_weight[:] = 0

@@ -141,7 +141,7 @@ class Mistakes:
         if not model.classes.are_live[label]:
             return None
         scores = model.score([features], [0], explain=True)
-        if not scores.verdicts.probabilities[0, label] > 0:
+        if not scores.probabilities[0, label] > 0:
             return None
         return explain(model, scores, 0, label, model.settings.predictions.explain_top)
 

@@ -96,7 +96,7 @@ def _reasons(engine: Engine, table: Table, label: str | None, versus: str | None
     if features is None:
         return None
     scores = model.score([features], table.rows["time"].tolist(), explain=True)
-    probabilities, columns = scores.verdicts.probabilities[0], model.classes.columns
+    probabilities, columns = scores.probabilities[0], model.classes.columns
     if not probabilities.any():
         return None
     today = int(probabilities.argmax())

@@ -23,9 +23,10 @@ from stream_nb.model.calibration.parameters import (
     KeyedParameters,
     sound,
 )
-from stream_nb.model.calibration.score_rows import ScoreRow, ScoreRows, field_at, read_row
+from stream_nb.model.calibration.score_rows import ScoreRow, Scoring, field_at, room_for, write_row
 from stream_nb.model.calibration.sharing import ALONE, HEADS, PARTLY, SHARED
-from stream_nb.model.layout import Row
+from stream_nb.model.classes import Classes
+from stream_nb.model.layout import Row, Work
 from stream_nb.model.steps import Served
 from stream_nb.storage.encoding import Natural, from_bytes, to_bytes
 
@@ -66,14 +67,6 @@ class Parameters(NamedTuple):
     tenants: Array
     shares: Array  # room: of the heads, in a step's weights
     chances: Array  # room: that each head gives to a label
-
-
-class Verdicts(NamedTuple):
-    """What the pass writes, by step."""
-
-    probabilities: Array
-    likeliest: Array  # the column with the highest likelihood, or -1
-    used: Array  # laid out like the score rows: the biases and weights that each was given
 
 
 class Calibration:
@@ -157,21 +150,21 @@ class Calibration:
         self.guard[guards.SELECTION] = selection[guards.SELECTION]
 
     def sweep(
-        self,
-        steps: Array,
-        rows: ScoreRows,
-        log_priors: Array,
-        by_name: Array,
-        served: Served,
-        tenants: Array,
-    ) -> Verdicts:
-        probabilities, likeliest = np.zeros(log_priors.shape), np.empty(len(steps), np.int64)
-        verdicts = Verdicts(probabilities, likeliest, np.empty(len(rows.pool)))
-        learned = self._weights.values, self._biases.values, self.streak_weight
+        self, work: Work, log_priors: Array, classes: Classes, served: Served, tenants: Array
+    ) -> tuple[Array, Array]:
+        """Returns each step's probabilities, and pools that are laid out alike.
+
+        They hold the score rows, and the biases and weights that each was given. Tenants need
+        a third, as room for their heads.
+        """
+        probabilities = np.zeros(log_priors.shape)
+        pools = np.empty((2 + (len(tenants) > 1), room_for(work, len(classes.names))))
         parameters = Parameters(
             self.enabled,
             self._biased,
-            *learned,
+            self._weights.values,
+            self._biases.values,
+            self.streak_weight,
             self._most_streak_weight,
             self.guard,
             self.updates,
@@ -181,28 +174,29 @@ class Calibration:
             tenants,
             *self._room,
         )
-        spare = np.empty(len(rows.pool) * (len(tenants) > 1))
+        by_name, described = classes.by_name, len(classes.declared)
         self.updates += _sweep(
-            steps, rows, log_priors, parameters, by_name, served, verdicts, spare
+            work, log_priors, parameters, by_name, described, served, probabilities, pools
         )
-        return verdicts
+        return probabilities, pools
 
 
 @kernel
 def _sweep(
-    steps: Array,
-    rows: ScoreRows,
+    work: Work,
     log_priors: Array,
     parameters: Parameters,
     by_name: Array,
+    described: int,
     served: Served,
-    verdicts: Verdicts,
-    spare: Array,
+    probabilities: Array,
+    pools: Array,
 ) -> int:
-    pool, used, guard, updates = rows.pool, verdicts.used, parameters.guard[0], 0
-    for number in range(len(steps)):
-        step = steps[number]
-        verdicts.likeliest[number] = -1
+    pool, used, spare = pools[0], pools[1], pools[-1]
+    scoring, guard = Scoring(by_name, parameters.weighted, described), parameters.guard[0]
+    start = updates = 0
+    for number in range(len(work.steps)):
+        step = work.steps[number]
         tenant, heads = parameters.tenants[step.tenant], parameters.shares
         if step.tenant and step.weight:
             sharing.count_label(tenant, step)
@@ -212,7 +206,9 @@ def _sweep(
             step.is_suspect = guard.suspicion >= guards.SURE_OF_MISTAKES
         if not step.scored:
             continue
-        row, is_late = read_row(rows, number), step.served >= 0 and not step.serves
+        row, likeliest = write_row(work, step, log_priors[number], scoring, pool, start)
+        step.score_row, step.likeliest = start, likeliest
+        start, is_late = field_at(row, row.fields)[0], step.served >= 0 and not step.serves
         for column in range(row.classes):
             today = parameters.biases[column, STREAK]
             pool[row.streaks + column] = served.streaks[step.served, column] if is_late else today
@@ -220,11 +216,10 @@ def _sweep(
         if len(parameters.alone):
             sharing.write_shares(tenant.leads, heads)
         _weigh(pool, row, parameters, used)
-        verdicts.likeliest[number] = row.likeliest
         for column in range(row.classes):
-            verdicts.probabilities[number, column] = used[row.probabilities + column]
+            probabilities[number, column] = used[row.probabilities + column]
         if step.serves:
-            served.likeliest[step.served] = row.likeliest
+            served.likeliest[step.served] = likeliest
             for column in range(row.classes):
                 if log_priors[number, column] > -math.inf:
                     served.probabilities[step.served, column] = used[row.probabilities + column]

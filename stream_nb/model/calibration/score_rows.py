@@ -1,6 +1,6 @@
 """The scores behind each prediction of a batch, as rows of floats in one pool:
 
-classes C, fields M, the likeliest class's column
+classes C, fields M
 C log priors, C probabilities, C streaks
 M times: a field's number, C scores
 """
@@ -8,13 +8,11 @@ M times: a field's number, C scores
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from stream_nb.compiled import Array, kernel, part
+from stream_nb.compiled import Array, part
 from stream_nb.model.layout import INTERACTION, OWN, Row, Work
 
-_HEAD = 3
-_CLASSES, _FIELDS, _LIKELIEST = range(_HEAD)
+_HEAD = 2
+_CLASSES, _FIELDS = range(_HEAD)
 _BY_CLASS = 3  # runs of one number for each class
 
 _CLIP = 8.0
@@ -24,11 +22,10 @@ _INDEPENDENT_FIELDS = 2.25
 _LABELS_TO_MATCH = 2.0
 
 
-class ScoreRows(NamedTuple):
-    """Only the scored steps have a row."""
-
-    pool: Array
-    starts: Array  # by step
+class Scoring(NamedTuple):
+    by_name: Array  # the classes' columns, in the order that breaks ties
+    calibrate: bool
+    described: int  # so many classes can be told apart without a label
 
 
 class ScoreRow(NamedTuple):
@@ -36,36 +33,27 @@ class ScoreRow(NamedTuple):
 
     classes: int
     fields: int
-    likeliest: int
     log_priors: int
     probabilities: int
     streaks: int
     by_field: int
 
 
-def write_rows(
-    work: Work, log_priors: Array, by_name: Array, calibrate: bool, described: int
-) -> ScoreRows:
-    """So many classes are `described`, and can be told apart without a label."""
-    steps, classes = len(work.steps), len(by_name)
-    room = steps * (_HEAD + _BY_CLASS * classes) + len(work.evidence) * (classes + 1)
-    rows = ScoreRows(np.empty(room), np.empty(steps, np.int64))
-    _write(work, log_priors, by_name, calibrate, described, rows)
-    return rows
+def room_for(work: Work, classes: int) -> int:
+    """Returns the length of a pool that can hold a row for every step."""
+    return len(work.steps) * (_HEAD + _BY_CLASS * classes) + len(work.evidence) * (classes + 1)
 
 
-@part
-def read_row(rows: ScoreRows, number: int) -> ScoreRow:
-    pool, start = rows.pool, rows.starts[number]
+def read_row(pool: Array, start: int) -> ScoreRow:
     classes, fields = int(pool[start + _CLASSES]), int(pool[start + _FIELDS])
-    return _laid_out(start, classes, fields, int(pool[start + _LIKELIEST]))
+    return _laid_out(start, classes, fields)
 
 
 @part
-def _laid_out(start: int, classes: int, fields: int, likeliest: int) -> ScoreRow:
+def _laid_out(start: int, classes: int, fields: int) -> ScoreRow:
     priors = start + _HEAD
     probabilities, streaks, by_field = priors + classes, priors + 2 * classes, priors + 3 * classes
-    return ScoreRow(classes, fields, likeliest, priors, probabilities, streaks, by_field)
+    return ScoreRow(classes, fields, priors, probabilities, streaks, by_field)
 
 
 @part
@@ -75,61 +63,53 @@ def field_at(row: ScoreRow, number: Row) -> tuple[Row, Row]:
     return key, key + 1
 
 
-@kernel
-def _write(
-    work: Work, log_priors: Array, by_name: Array, calibrate: bool, described: int, rows: ScoreRows
-) -> None:
-    values, evidence, pool = work.values, work.evidence, rows.pool
-    end: int = 0
-    for number in range(len(work.steps)):
-        step = work.steps[number]
-        rows.starts[number] = start = end
-        if not step.scored:
-            continue
-        likeliest, highest, possible, fields, untexted = -1, -math.inf, 0, 0, 0
-        row = _laid_out(start, len(by_name), fields, likeliest)
-        for column in by_name:
-            likelihood = 0.0
-            for index in range(step.first_value, step.end_value):
-                if work.fields[values[index].field].role != INTERACTION:
-                    likelihood += evidence[index, column]
-            live = log_priors[number, column] > -math.inf
-            pool[row.log_priors + column] = -math.inf
-            if live and likelihood > -math.inf:
-                pool[row.log_priors + column] = log_priors[number, column]
-                possible += 1
-                if likelihood > highest:
-                    likeliest, highest = column, likelihood
-        step.is_blank = step.learned > 0 or not described
-        trust = trust_in_counts(step.learned, described)
+@part
+def write_row(
+    work: Work, step: Row, log_priors: Array, scoring: Scoring, pool: Array, start: int
+) -> tuple[ScoreRow, int]:
+    """Writes a step's row. Returns it, and the column with the highest likelihood, or -1."""
+    values, evidence, (by_name, calibrate, described) = work.values, work.evidence, scoring
+    likeliest, highest, possible, fields, untexted = -1, -math.inf, 0, 0, 0
+    row = _laid_out(start, len(by_name), fields)
+    for column in by_name:
+        likelihood = 0.0
         for index in range(step.first_value, step.end_value):
-            value, traits = values[index], work.fields[values[index].field]
-            is_given = traits.role == OWN and not traits.is_presence
-            step.is_blank &= not (is_given and (value.known or value.has_counts))
-            untexted += value.known > 0 and not (traits.text or traits.is_tempered)
-        for index in range(step.first_value, step.end_value if possible else 0):
-            value, traits = values[index], work.fields[values[index].field]
-            if value.known:
-                mean, best = 0.0, -math.inf
-                for column in range(row.classes):
-                    if pool[row.log_priors + column] > -math.inf:
-                        mean += evidence[index, column] / possible
-                        best = max(best, evidence[index, column])
-                # One hopeless class can drag the mean so far that the others round to one value.
-                centre = mean if calibrate else best
-                key, scores = field_at(row, fields)
-                pool[key] = value.field
-                for column in range(row.classes):
-                    score = evidence[index, column] - centre
-                    if calibrate and not traits.is_tempered:
-                        score = trust * _tempered(score, traits, value.known, untexted)
-                    pool[scores + column] = (
-                        score if pool[row.log_priors + column] > -math.inf else 0
-                    )
-                fields += 1
-        pool[start + _CLASSES], pool[start + _FIELDS] = row.classes, fields
-        pool[start + _LIKELIEST] = likeliest
-        end, _ = field_at(row, fields)
+            if work.fields[values[index].field].role != INTERACTION:
+                likelihood += evidence[index, column]
+        live = log_priors[column] > -math.inf
+        pool[row.log_priors + column] = -math.inf
+        if live and likelihood > -math.inf:
+            pool[row.log_priors + column] = log_priors[column]
+            possible += 1
+            if likelihood > highest:
+                likeliest, highest = column, likelihood
+    step.is_blank = step.learned > 0 or not described
+    trust = trust_in_counts(step.learned, described)
+    for index in range(step.first_value, step.end_value):
+        value, traits = values[index], work.fields[values[index].field]
+        is_given = traits.role == OWN and not traits.is_presence
+        step.is_blank &= not (is_given and (value.known or value.has_counts))
+        untexted += value.known > 0 and not (traits.text or traits.is_tempered)
+    for index in range(step.first_value, step.end_value if possible else 0):
+        value, traits = values[index], work.fields[values[index].field]
+        if value.known:
+            mean, best = 0.0, -math.inf
+            for column in range(row.classes):
+                if pool[row.log_priors + column] > -math.inf:
+                    mean += evidence[index, column] / possible
+                    best = max(best, evidence[index, column])
+            # One hopeless class can drag the mean so far that the others round to one value.
+            centre = mean if calibrate else best
+            key, scores = field_at(row, fields)
+            pool[key] = value.field
+            for column in range(row.classes):
+                score = evidence[index, column] - centre
+                if calibrate and not traits.is_tempered:
+                    score = trust * _tempered(score, traits, value.known, untexted)
+                pool[scores + column] = score if pool[row.log_priors + column] > -math.inf else 0
+            fields += 1
+    pool[start + _CLASSES], pool[start + _FIELDS] = row.classes, fields
+    return _laid_out(start, row.classes, fields), likeliest
 
 
 @part

@@ -29,24 +29,26 @@ class Router:
     def values(self, packed: list[bytes], steps: Array, source: int) -> Routed:
         """Returns the events' values with their fields, and adds the fields that are taught."""
         joined, sizes = b"".join(packed), np.fromiter(map(len, packed), np.int64, len(packed))
-        values, astray, all_normal = self._read(joined, sizes, steps)
+        text = np.frombuffer(joined, np.uint8)
+        values, astray, all_normal = self._read(text, sizes, steps)
         if astray:
             if self._add_routes(joined, values[values["field"] < 0], steps):
-                values, astray, all_normal = self._read(joined, sizes, steps)
+                values, astray, all_normal = self._read(text, sizes, steps)
             lost = (values["field"] < 0) & (values["kind"] <= STRING)
             self.dropped += int(np.count_nonzero(steps["weight"][values["step"][lost]] > 0))
         fields, described = self._fields, self._fields.ids.get(DESCRIPTIONS, -1)
-        is_due = self.interacts and not len(self._interactions) and len(fields) - fields.derived > 1
+        is_due = (
+            self.interacts and not len(self._interactions) and len(fields.rows) - fields.derived > 1
+        )
         if is_due and INTERACTIONS[0].part not in fields.left_out:
             self._interactions = np.array([fields.add(field) for field in INTERACTIONS])
         if astray or len(self._interactions) or described >= 0:
             values = with_derived(values, steps, self._interactions, described, ~steps["is_old"])
         if fields.revisions.count:
             values = self._as_learned(values, steps, source)
-        return Routed(joined, values, all_normal)
+        return Routed(text, values, all_normal)
 
-    def _read(self, joined: bytes, sizes: Array, steps: Array) -> tuple[Array, bool, bool]:
-        text = np.frombuffer(joined, np.uint8)
+    def _read(self, text: Array, sizes: Array, steps: Array) -> tuple[Array, bool, bool]:
         while True:
             values = np.empty(self._room + self._room // 4, FIELD_VALUE)
             self._room, count, astray, all_normal = _read(

@@ -48,4 +48,5 @@ def _tokens(settings: Settings, name: str, value: str, edition: int) -> Array:
     converter = Converter({name: settings.features[name]})
     packed = converter.convert([pack(converter.admit({name: value}))])
     routed = Router(fields, 1).values(packed, steps, 0)
-    return cut(normalised(routed, fields.rows, edition), fields.rows, 1000, edition).tokens
+    _, tokens, _ = cut(normalised(routed, fields.rows, edition), fields.rows, 1000, edition)
+    return tokens

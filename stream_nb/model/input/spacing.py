@@ -25,18 +25,19 @@ _MOST_LETTERS = 24  # more are a sequence, in which each letter counts
 _SYMBOLS, _BLANK = 1, 2
 _WIDEST_GAP = 4 * _BLANK + _SYMBOLS
 _APOSTROPHE, _CURLY_APOSTROPHE = 0x27, 0x2019
+_NO_ROOM = np.zeros(0, np.uint8)  # most batches need none
 
 
-def with_letters_joined(joined: bytes, values: Array, fields: Array, roles: Array) -> bytes:
+def with_letters_joined(text: Array, values: Array, fields: Array, roles: Array) -> Array:
     """Appends a mended copy of each text that spells a word out, and points its value there."""
-    text, room = np.frombuffer(joined, np.uint8), len(joined)
-    copies, size = np.empty(room, np.uint8), 0
-    first = 0
+    copies, first, size = _NO_ROOM, 0, 0
     while True:
         first, size = _mend(text, values, fields, roles, first, copies, size)
         if first == len(values):
-            return joined + copies[:size].tobytes() if size else joined
-        copies = np.append(copies, np.empty(room, np.uint8))  # several values share one text
+            return (
+                np.frombuffer(b"".join((text.data, copies[:size].data)), np.uint8) if size else text
+            )
+        copies = np.append(copies, np.empty_like(text))  # again, if several values share one text
 
 
 @kernel
@@ -49,13 +50,13 @@ def _mend(
         if fields[value.field].cutting != RICH:
             continue
         position, end = np.int64(value.start), np.int64(value.end)
-        if size + end - position > len(copies):
-            return index, size
         copied, before = position, size
         while position < end:
             start, position = _next_word(text, position, end, roles)
             if start == end and size == before:
                 break
+            if before + end - value.start > len(copies):
+                return index, before
             while copied < position:
                 point, width = folded_character(text, copied, end)
                 role = roles[point] & ROLE

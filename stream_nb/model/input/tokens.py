@@ -8,7 +8,6 @@ Where one twin has no counts, the other's are used. So plain text needs no more 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -62,27 +61,20 @@ def text_traits(options: FeatureSettings) -> dict[str, object]:
     return {"text": True, "cutting": WORDS if options.tokenizer == "words" else RICH}
 
 
-class Tokens(NamedTuple):
-    text: Array  # what their spans point into
-    tokens: Array
-    cut_short: int  # how many texts had more than the limit
+def cut(routed: Routed, fields: Array, max_tokens: int, edition: int) -> tuple[Array, Array, int]:
+    """Cuts `normalised` values into tokens, and notes in each value where its own are.
 
-
-def cut(routed: Routed, fields: Array, max_tokens: int, edition: int) -> Tokens:
-    """Cuts `normalised` values into tokens, and notes in each value where its own are."""
-    joined, values, _ = routed
-    roles = characters.ROLES[edition]
+    Returns the text that their spans point into, the tokens, and how many texts were cut short.
+    """
+    (text, values, _), roles = routed, characters.ROLES[edition]
     if characters.joins_letters(edition):
-        joined = with_letters_joined(joined, values, fields, roles)
-    text = np.frombuffer(joined, np.uint8)
-    most = _most_tokens(len(joined), max_tokens)
-    seen = np.empty(max(4 * most, _LEAST_SEEN), np.int32)
-    room = len(joined) // 2 + len(values) + most
+        text = with_letters_joined(text, values, fields, roles)
+    room = len(text) // 2 + len(values) + _most_tokens(len(text), max_tokens)
     while True:
         tokens = np.empty(room, TOKEN)
-        count, cut_short = _cut(text, values, fields, roles, max_tokens, seen, tokens)
+        count, cut_short = _cut(text, values, fields, roles, max_tokens, tokens)
         if count >= 0:
-            return Tokens(text, tokens[:count], cut_short)
+            return text, tokens[:count], cut_short
         room *= 3
 
 
@@ -91,16 +83,17 @@ def cut_texts(texts: Sequence[str], traits: Array, edition: int) -> tuple[Array,
     encoded, values = [text.encode() for text in texts], np.zeros(len(texts), FIELD_VALUE)
     values["end"] = np.cumsum([len(text) for text in encoded])
     values["start"][1:], values["kind"] = values["end"][:-1], STRING
-    routed = normalised(Routed(b"".join(encoded), values, False), traits, edition)
-    tokens = cut(routed, traits, len(routed.joined) * 3, edition).tokens
+    joined = np.frombuffer(b"".join(encoded), np.uint8)
+    routed = normalised(Routed(joined, values, False), traits, edition)
+    _, tokens, _ = cut(routed, traits, len(routed.text) * 3, edition)
     return tokens, np.arange(len(texts)).repeat(values["end_token"] - values["first_token"])
 
 
 def normalised(routed: Routed, fields: Array, edition: int) -> Routed:
     """Appends the normal form of each text that needs more than the kernel's folding of ASCII."""
-    joined, values, all_normal = routed
-    if all_normal:
+    if routed.normal:
         return routed
+    joined, values = routed.text.tobytes(), routed.values
     (foreign,) = (~values["normal"]).nonzero()
     cuttings = fields["cutting"][values["field"][foreign]]
     foreign, are_rich = foreign[cuttings >= WORDS], (cuttings[cuttings >= WORDS] == RICH).tolist()
@@ -113,7 +106,7 @@ def normalised(routed: Routed, fields: Array, edition: int) -> Routed:
     ends = np.fromiter(map(len, pieces), np.int64, len(pieces)).cumsum()
     values["start"][foreign], values["end"][foreign] = ends[:-1], ends[1:]
     characters.sort_characters("".join(texts))
-    return Routed(b"".join(pieces), values, False)
+    return Routed(np.frombuffer(b"".join(pieces), np.uint8), values, False)
 
 
 @part
@@ -124,9 +117,10 @@ def _most_tokens(size: int, limit: int) -> int:
 
 @kernel
 def _cut(
-    text: Array, values: Array, fields: Array, roles: Array, limit: int, seen: Array, tokens: Array
+    text: Array, values: Array, fields: Array, roles: Array, limit: int, tokens: Array
 ) -> tuple[int, int]:
     """Returns the number of tokens (-1 if they need more room), and of texts cut short."""
+    seen = np.empty(max(4 * _most_tokens(len(text), limit), _LEAST_SEEN), np.int32)
     for slot in range(len(seen)):
         seen[slot] = -1
     count = cut_short = 0

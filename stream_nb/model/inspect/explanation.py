@@ -33,7 +33,8 @@ def explain(
     The rival is the column `versus`, or else the likeliest other class. None when either of the
     two is impossible. The scores must have been made with `explain=True`.
     """
-    row, pool, used = read_row(scores.rows, step), scores.rows.pool, scores.verdicts.used
+    pool, used = scores.pools[:2]
+    row = read_row(pool, scores.work.steps["score_row"][step])
     by_class = np.arange(row.classes)
     prior = pool[row.log_priors + by_class] + used[row.log_priors + by_class]
     keys, firsts = field_at(row, np.arange(row.fields))
