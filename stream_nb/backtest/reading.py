@@ -18,7 +18,6 @@ from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
 from stream_nb.settings.model import FeatureSettings, FeatureType
 from stream_nb.sources import open_log
-from stream_nb.sources.infer.amounts import amount_warnings
 
 BAD_LINES_SHOWN = 10
 
@@ -70,7 +69,6 @@ class EventReader:
         )
         self._settings = _declaring(settings, delay_column, "ignore")
         self._builder = EventBuilder(self._settings)
-        self._amount_warnings: list[str] | None = None
         self._notes = notes
         half_lives = (settings.of_model(name).model.half_life for name in settings.model_names)
         if settings.source.shuffle_seed is not None and str in map(type, half_lives):
@@ -97,17 +95,11 @@ class EventReader:
         for batch in self.log.batches():
             _mend_file_names(batch.records)
             events, rejections = self._builder.build(batch.records)
-            if events and self._amount_warnings is None:
-                self._amount_warnings = list(amount_warnings(events, self._builder, self._settings))
             self.progress = self.log.progress
             yield events.filled(), batch.rejections + rejections
 
     def _pass_on_warnings(self) -> None:
-        for warning in (
-            *self.log.warnings,
-            *self._builder.warnings,
-            *(self._amount_warnings or ()),
-        ):
+        for warning in (*self.log.warnings, *self._builder.warnings):
             self._notes.warn(warning)
 
 

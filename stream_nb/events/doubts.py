@@ -1,6 +1,7 @@
 """Looks at a few of an input's records for signs that they are being misread."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
@@ -9,6 +10,7 @@ from typing import Any
 from stream_nb.errors import BadEvent, listed, quoted, toml_key
 from stream_nb.events.envelopes import recognise
 from stream_nb.events.formats.json import embedded
+from stream_nb.events.numbers import looks_numeric, plain_number
 from stream_nb.events.paths import Body, find
 from stream_nb.events.schema import Schema
 from stream_nb.events.time import to_epoch
@@ -19,14 +21,14 @@ from stream_nb.settings.model import REST
 _FIRST_RECORDS = 200
 _THEN_ONE_IN = 50
 _MAX_FIELDS = 200
-_MIN_VALUES = 20  # with fewer, numbers are likely codes, and right as text
+# Distinct values. A few whole numbers that repeat are codes, and right as text.
+_MIN_VALUES, _MIN_UNREPEATED, _MAX_CODES = 3, 8, 20
 
 _ENVELOPES = {
     "connect": "Kafka Connect's schema and payload",
     "debezium": "a Debezium change",
     "cloudevents": "a CloudEvent",
 }
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d{1,18})?([eE][+-]?\d{1,3})?")
 _SHORT_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4}){0,3}[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}")
 _DAYS = [  # from 1989 to 2079, and from 2009 to 2064
     (range(7_000, 40_000), "days since 1970", '{} to "days"'),
@@ -43,7 +45,7 @@ class Doubts:
         # A true count of seconds passes numbers that look like these, but does not keep to them.
         self._days = _DAYS
         # Each text field's values, for as long as they all may be numbers.
-        self._texts: dict[str, set[str] | None] = {}
+        self._texts: dict[str, Counter[str] | None] = {}
 
     def renew(self) -> None:
         self._seen = 0
@@ -109,21 +111,26 @@ class Doubts:
             )
         if name not in self._texts and len(self._texts) >= _MAX_FIELDS:
             return
-        values = self._texts.setdefault(name, set())
+        values = self._texts.setdefault(name, Counter())
         if values is None:
             return
         in_change = self._schema.keys.envelope == "debezium"
-        if not (_NUMBER.fullmatch(text) or (in_change and _SHORT_BASE64.fullmatch(text))):
-            self._texts[name] = None
+        may_be_number = looks_numeric(text) or (in_change and _SHORT_BASE64.fullmatch(text))
+        values[text] += 1
+        self._texts[name] = values if may_be_number and len(values) < _MAX_CODES else None
+        least = _MIN_UNREPEATED if values.total() == len(values) else _MAX_CODES
+        are_whole = all(map(str.isdigit, values))
+        if not may_be_number or len(values) < (least if are_whole else _MIN_VALUES):
             return
-        values.add(text)
-        if len(values) < _MIN_VALUES:
-            return
-        self._texts[name] = None
-        if all(map(_NUMBER.fullmatch, values)):
+        if all(plain_number(value) is not None for value in values):
             self._warn(
                 f"{quoted(name)} holds numbers written as text, and each is counted as a word; "
                 f'{_declare(name, "gaussian")}, or "category" if they are codes'
+            )
+        elif all(map(looks_numeric, values)):
+            self._warn(
+                f"{quoted(name)} holds amounts written as text, which are learned as words; "
+                'write them as plain numbers, or in Parquet declare them "gaussian"'
             )
         elif any(value.endswith("=") for value in values):
             self._warn(

@@ -1,12 +1,10 @@
 """Turns the text of a table's cell into the value that JSON would have held."""
 
-import math
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Iterable
-from decimal import Decimal
 
 from stream_nb.errors import quoted
+from stream_nb.events.numbers import looks_numeric, plain_number, written_number
 from stream_nb.events.time import AmbiguousCell
 
 _SPREADSHEET_ERRORS = frozenset(
@@ -20,21 +18,9 @@ NUMBER_GAPS = frozenset({"na", "n/a", "null", "none", "nan", "\\n", "?", "-", ".
 _WORDS = {"true": True, "false": False} | dict.fromkeys(
     ("nan", "inf", "-inf", "+inf", "infinity", "-infinity")
 )
-_PLAIN = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(\.\d*)?|(\.\d+))([eE][+-]?\d+)?", re.ASCII)
-_GROUPED = re.compile(
-    r"[+-]?[1-9]\d{0,2}(?:([, '’])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})(?:\.\d*)?", re.ASCII
-)
-# (17) and 17- are negative.
-_ACCOUNTING = re.compile(r"^\( ?(\d[\d.,'’ ]*?) ?\)$|^(\d[\d.,'’ ]*?) ?-$|^- (?=\d)")
-_SWAP_MARKS = str.maketrans(".,", ",.")
 _MEASURE = re.compile(r"-?\d[\d.,]*( [^\W\d]{1,4}|[CD][Rr])")
-_UNIT = re.compile(
-    r"[A-Z]{0,2}[$£¥€\u20a0-\u20c0฿]|[%円元]|(?<![^\W\d])(?:kr\.?|Fr\.|zł|Kč|Ft|USD|EUR|GBP|JPY|CHF"
-    r"|CAD|AUD|NZD|CNY|HKD|SGD|INR|KRW|SEK|NOK|DKK|PLN|CZK|HUF|TRY|RUB|BRL|MXN|ZAR)(?![^\W\d])"
-)
 _DOLLAR_THOUSANDS = re.compile(r"[(-]?[$£¥] ?-?\d{1,3},\d{3}\)?")
 _NO_LABEL = _SPREADSHEET_ERRORS | {"\\N"}  # unlike NA or None, these are never the name of a class
-_MAX_NUMBER_LENGTH = 64
 
 
 class Memo(dict[str, object]):
@@ -51,60 +37,6 @@ class Memo(dict[str, object]):
         if len(cell) <= 32 and len(self) < self._size:
             self[cell] = value
         return value
-
-
-def plain_number(text: str) -> int | float | None:
-    """
-    >>> [plain_number(text) for text in ("12", "-1.5e3", "007", "1_000")]
-    [12, -1500.0, None, None]
-    """
-    match = _PLAIN.fullmatch(text) if len(text) <= _MAX_NUMBER_LENGTH else None
-    if match is None:
-        return None
-    if match.lastindex is None:
-        whole = int(text)
-        return whole if -(2**63) <= whole < 2**64 else None  # a longer one is a code
-    value = float(text)
-    return value if math.isfinite(value) else None
-
-
-def written_number(text: str, decimal: str) -> int | float | None:
-    """
-    >>> written_number("1.234,5", ","), written_number("($1 234.5)", "."), written_number("7%", ".")
-    (1234.5, -1234.5, 0.07)
-    """
-    if len(text) > _MAX_NUMBER_LENGTH:
-        return None
-    if (value := plain_number(text)) is not None and (decimal == "." or "." not in text):
-        return value
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).replace("−", "-")
-    unit = _UNIT.search(text)
-    if unit:
-        before, after = text[: unit.start()].rstrip(), text[unit.end() :].lstrip()
-        if before.strip("(+-") and after.strip(")-"):
-            return None
-        text = before + after
-    text = _ACCOUNTING.sub(r"-\1\2", text)
-    if decimal == ",":
-        text = text.translate(_SWAP_MARKS)
-    value = plain_number(text)
-    if value is None and _GROUPED.fullmatch(text):
-        value = plain_number(re.sub("[, '’]", "", text))
-    if value is not None and unit and unit[0] == "%":
-        return float(Decimal(repr(value)) / 100)
-    return value
-
-
-def units_of(cells: Iterable[str]) -> list[str]:
-    """Returns the currencies and the percent sign, where the cells have any."""
-    return sorted(
-        {unit[0] for cell in cells if (unit := _UNIT.search(cell)) and looks_numeric(cell)}
-    )
-
-
-def looks_numeric(text: str) -> bool:
-    return written_number(text, ".") is not None or written_number(text, ",") is not None
 
 
 def holds_numbers(cells: Iterable[str]) -> bool:
@@ -134,8 +66,6 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 def any_value(text: str) -> object:
     """Converts a cell of a column that is not known to hold numbers."""
-    if len(text) > _MAX_NUMBER_LENGTH:
-        return text
     value = plain_number(text)
     return _WORDS.get(text.lower(), text) if value is None else value
 

@@ -38,7 +38,7 @@ class Log:
         self.parts = parts
         roles = {part.input: role_of(settings, part.input) for part in parts}
         both_roles = len(set(roles.values())) > 1
-        self._reading = Reading(settings, need_label and not both_roles, alone=len(roles) == 1)
+        self.reading = Reading(settings, need_label and not both_roles, alone=len(roles) == 1)
         self._total = sum(part.size or 0 for part in parts)
         self._done = 0  # the sizes of the parts that have been read
         self._size = 0  # of the part that is being read
@@ -47,8 +47,8 @@ class Log:
         self._topics: dict[str, Topic] = {}
         self._begun_pipes: dict[Part, Iterator[RecordBatch]] = {}
         self.rereadable = all(part.size for part in parts)
-        self.warnings = self._reading.warnings
-        self.found = self._reading.found
+        self.warnings = self.reading.warnings
+        self.found = self.reading.found
 
     @property
     def progress(self) -> float | None:
@@ -59,7 +59,7 @@ class Log:
         return sum(shares) / len(shares)
 
     def batches(self) -> Iterator[RecordBatch]:
-        reading, source = self._reading, self._reading.settings.source
+        reading, source = self.reading, self.reading.settings.source
         order, seed = source.order, source.shuffle_seed
         self._sorters = []
         label_parts = [] if order == "stored" else self._label_parts()
@@ -79,12 +79,12 @@ class Log:
         """Returns the parts that hold only labels, if other parts hold their events."""
         if len(self.parts) == 1:
             return []
-        found = find_label_parts(self.parts, self._reading.settings, self._preview)
+        found = find_label_parts(self.parts, self.reading.settings, self._preview)
         return found if len(found) < len(self.parts) else []
 
     def _preview(self, part: Part) -> Iterator[RecordBatch]:
         """Reads a part ahead of its turn. Of a pipe, it gives the first batch and keeps it."""
-        reading = replace(self._reading.of_input(part.input), need_label=False, alone=False)
+        reading = replace(self.reading.of_input(part.input), need_label=False, alone=False)
         batches = self._part(part, reading)
         if part.size is not None:
             return batches
@@ -98,11 +98,11 @@ class Log:
         if part.kind != "file" or part.size is None:
             return part.kind == "mail folder"
         with open_file(part.name) as file:
-            return find_format(file, self._reading.settings.source) == "mail"
+            return find_format(file, self.reading.settings.source) == "mail"
 
     def _as_stored(self, label_parts: Sequence[Part]) -> Iterator[RecordBatch]:
         """Reads one part after the other, and `label_parts` last."""
-        self._done, reading = 0, self._reading
+        self._done, reading = 0, self.reading
         watch = None if reading.alone else RoleWatch(reading)
         for part in sorted(self.parts, key=set(label_parts).__contains__):
             self._size, self._part_progress = part.size or 0, lambda: 0.0

@@ -9,7 +9,6 @@ import math
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
-from typing import Protocol
 
 import msgspec
 
@@ -22,14 +21,6 @@ from stream_nb.sources.reading import Reading
 
 # Records are sorted by this: a rank, and two numbers that place a label among equal ranks.
 SortKey = tuple[float, float, float]
-
-
-class Order(Protocol):
-    def rank(self, record: Record, event: Event | None) -> float:
-        """Returns the rank of the next record. Records of equal rank keep their order."""
-
-    def warnings(self) -> Iterable[str]:
-        """Returns what the user should know, once every record has its rank."""
 
 
 class ByTime:
@@ -75,11 +66,11 @@ class Shuffled:
 
 
 class Sorter:
-    """Reads all of a log, and then gives its records in an order."""
+    """Reads all of a log, and then gives its records in an order. Equal ranks keep theirs."""
 
     _TABLES = "CREATE TABLE log (rank REAL, place REAL, label_time REAL, record BLOB);"
 
-    def __init__(self, order: Order, reading: Reading) -> None:
+    def __init__(self, order: ByTime | Shuffled, reading: Reading) -> None:
         self._order, self._reading = order, reading
         self._builder = EventBuilder(reading.settings)
         self._total = self._given = 0

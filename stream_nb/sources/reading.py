@@ -1,6 +1,6 @@
 """What every reader is given, and what it can tell its caller beside the records."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from stream_nb.errors import InputError, folded, printable
@@ -24,6 +24,7 @@ class Reading:
     # Tables without a label column. That is a fault unless another input holds their labels.
     unlabelled: list[InputError] = field(default_factory=list)
     partitions: dict[str, object] = field(default_factory=dict)  # columns that its folders give
+    skips: Callable[[], bool] = bool  # says if a table's next row need not be converted
 
     @property
     def roles(self) -> list[str]:

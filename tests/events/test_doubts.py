@@ -52,6 +52,21 @@ def test_a_likely_misread_gets_a_warning_whose_cure_ends_it(make, cure, mended):
     assert warnings(make, **mended) == []
 
 
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        (["12.5", "7", "830.25"], "numbers written as text"),
+        ([str(37 * n) for n in range(8)], "numbers written as text"),
+        (["1.250,00 €", "17,90 €", "5,00 €"], "amounts written as text"),
+    ],
+)
+def test_a_few_records_are_enough_to_show_numbers_written_as_text(values, said):
+    builder = builder_for()
+    builder.build([record_of({"total": value}) for value in values])
+    (warning,) = builder.warnings
+    assert f'"total" holds {said}' in warning
+
+
 def test_decimals_without_their_schema_get_a_warning():
     (warning,) = warnings(
         lambda n: change("c", {"amount": encoded(n * 917)[:3] + "=" if n % 2 else encoded(n)}),

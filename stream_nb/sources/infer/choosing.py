@@ -5,14 +5,11 @@ import random
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-import msgspec
 import numpy as np
 
 from stream_nb.compiled import Array
-from stream_nb.engine.engine import Engine
-from stream_nb.events.builder import EventBuilder
+from stream_nb.model.input.features import flattened, pack
 from stream_nb.model.model import Model
-from stream_nb.records import Record
 from stream_nb.settings.loading import validate_settings
 from stream_nb.sources.infer.features import Guess
 from stream_nb.sources.infer.sample import Values, present
@@ -23,6 +20,7 @@ _MOST_FIELDS = 100
 _SURE = 2.0  # standard errors
 _CLEARLY = 0.02  # of accuracy
 _LEAST_GAIN = 0.005  # of log loss
+_LEAST_CHANCE = 1e-6
 _ERROR, _LOSS = range(2)
 _UNDECLARED = Guess(None, "the sample is learned better so")
 
@@ -125,20 +123,17 @@ class _Bench:
         width = sum(len(v) if type(v) is tuple else 1 + len(str(v)) // 50 for v in firsts)
         count = min(max(cells // (width or 1), _FEWEST_ROWS), _MOST_ROWS)
         least = sorted(random.Random(0).sample(range(len(rows)), min(count, len(rows))))
-        bodies = (
-            {"features": {k: v[row] for k, v in columns.items()}, "label": labels[row]}
-            for row in map(rows.__getitem__, least)
-        )
-        self._records = [Record(msgspec.json.encode(body), "sample", 0) for body in bodies]
-        self._classes = len(set(labels))
+        chosen = [rows[place] for place in least]
+        self._events = [pack(flattened({k: v[row] for k, v in columns.items()})) for row in chosen]
+        self._labels = [str(labels[row]) for row in chosen]
 
     def run(self, guesses: Mapping[str, Guess]) -> Array:
-        """Returns each row's error and log loss, which are high for a rejected row."""
+        """Returns each row's error and log loss. A value that does not fit its type is left out."""
         features = {name: guess.keys for name, guess in guesses.items() if guess.type}
-        model = {"max_classes": min(self._classes, 256)}
-        settings = validate_settings({"features": features, "model": model})
-        events, _ = EventBuilder(settings).build(self._records)
-        outcomes = Engine(Model(settings)).process(events).outcomes
-        costs = np.ones((2, len(self._records))) * [[1], [10]]
-        costs[:, : len(outcomes)] = outcomes.wrong, np.nan_to_num(outcomes.log_losses)
-        return costs
+        model = Model(validate_settings({"features": features}))
+        steps, truths = model.steps(), list(map(model.classes.add, self._labels))
+        for packed, column in zip(self._events, truths, strict=True):
+            steps.learn(packed, column, 0, calibrates=True)
+        shares = model.apply(steps).probabilities
+        losses = -np.log(np.maximum(shares[np.arange(len(truths)), truths], _LEAST_CHANCE))
+        return np.array([shares.argmax(axis=1) != truths, losses])

@@ -16,21 +16,18 @@ from stream_nb.settings import Settings
 from stream_nb.settings.base import seconds
 from stream_nb.settings.model import FeatureSettings
 from stream_nb.sources.files.opening import open_file
-from stream_nb.sources.infer.features import Guess, typed_readings
+from stream_nb.sources.infer.features import typed_readings
 from stream_nb.sources.infer.hints import add_hints
 from stream_nb.sources.infer.labels import label_warnings
 from stream_nb.sources.infer.pairing import survey_inputs
 from stream_nb.sources.infer.plan import ProposedConfig
 from stream_nb.sources.infer.proposal import propose
-from stream_nb.sources.infer.sample import SAMPLE_RECORDS, SCANNED_BYTES, draw, present
+from stream_nb.sources.infer.sample import SCANNED_BYTES, draw, present
 from stream_nb.sources.infer.survey import Survey
 from stream_nb.sources.infer.trial import Trial, try_settings
 from stream_nb.sources.log import Log, open_log
 from stream_nb.sources.order import Shuffled
 from stream_nb.sources.parts import Part
-
-_TOLERATED = 0.02  # this share of bad times are bad lines, and no sign of a wrong guess
-_SAMPLE_WITH_VECTORS = 1000  # records, since each trial reads all their numbers again
 
 
 class DraftedConfig(NamedTuple):
@@ -70,7 +67,6 @@ class _Drafter:
 
     def draft(self) -> DraftedConfig:
         self._read()
-        self._drop_bad_time()
         self._keep_needed_fields()
         self._fit_window()
         trial = self._try(self._plan)
@@ -118,15 +114,14 @@ class _Drafter:
         source = settings.source.model_copy(update={"order": "stored", "shuffle_seed": None})
         settings = settings.model_copy(update={"source": source})
         builder, self._records, self._reader_warnings = EventBuilder(settings), [], []
-        count = _SAMPLE_WITH_VECTORS if self._plan.has_vectors else SAMPLE_RECORDS
         for survey in self._surveys:
             log = Log(survey.parts, settings, need_label=False)
             # Building is slow, and ids matter only where several records make one event.
             fields, schema = survey.sample.fields, survey.schema
             labels, ids = (fields.get(schema.get(role, ""), []) for role in ("label", "id"))
-            by_id = len(self._surveys) > 1 or None in labels or len(set(ids)) < len(ids)
-            by_id |= survey.is_change_feed
-            records, rejections, _ = draw(log.batches(), builder, count, by_id=by_id)
+            may_recur = survey.is_change_feed or None in labels or len(set(ids)) < len(ids)
+            by_id = len(self._surveys) > 1 or (may_recur and bool(ids))
+            records, rejections, _ = draw(log, builder, by_id=by_id, share=survey.draw.share)
             self._records += records
             self._reader_warnings += [*log.warnings, *map(str, rejections)]
         self._events = list(builder.build(self._records)[0])
@@ -137,32 +132,6 @@ class _Drafter:
             built = {id(event.record) for event in self._events}
             rest = [record for record in self._records if id(record) not in built]
             self._records = [*(event.record for event in self._events), *rest]
-
-    def _drop_bad_time(self) -> None:
-        rejections = EventBuilder(self._settings(self._plan)).build(self._records)[1]
-        for survey in self._surveys:
-            sources = {part.source for part in survey.parts}
-            bad = [rejection for rejection in rejections if rejection.reason == "bad_time"]
-            bad = [
-                rejection
-                for rejection in bad
-                if len(self._surveys) == 1 or rejection.record.source in sources
-            ]
-            if "time" not in survey.given and len(bad) > _TOLERATED * len(survey.draw.records):
-                is_events = survey is self._surveys[0]
-                keys = (
-                    self._plan.sections["events"] if is_events else self._plan.inputs[survey.name]
-                )
-                name, keys["time"] = keys.get("time", "time"), ""
-                self._warnings.append(
-                    f"{quoted(name)} is not used as the time, as {len(bad):,} of its values are "
-                    f"none, the first at {bad[0].record.place}"
-                )
-                if is_events:
-                    self._plan.guessed[name] = Guess(
-                        "ignore", "not all of these are times", firm=True
-                    )
-                self._read()
 
     def _keep_needed_fields(self) -> None:
         """Takes back ignored fields if nothing else tells the label.

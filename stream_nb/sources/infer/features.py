@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
+from stream_nb.events.numbers import looks_numeric, plain_number
 from stream_nb.model.input.vectors import MAX_DIMENSIONS, listed
-from stream_nb.sources.cells import looks_numeric, measure_among, plain_number
+from stream_nb.sources.cells import measure_among
 from stream_nb.sources.infer.keys import ID_WORDS, holds_dates, holds_epochs, words
 from stream_nb.sources.infer.sample import Values, present
 

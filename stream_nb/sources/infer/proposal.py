@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from stream_nb.errors import quoted
+from stream_nb.events.formats.connect import UNCHANGED
+from stream_nb.events.numbers import written_number
 from stream_nb.model.input.features import spelled
 from stream_nb.settings import Settings
 from stream_nb.settings.base import Section
 from stream_nb.settings.model import REST
-from stream_nb.sources.cells import decimal_mark, written_number
+from stream_nb.sources.cells import decimal_mark
 from stream_nb.sources.files.formats import TABLES
 from stream_nb.sources.infer.choosing import choose
 from stream_nb.sources.infer.features import (
@@ -167,7 +169,7 @@ def _features(
                 readings[name] = [Guess("ignore", "the label, id or time", firm=True)]
         elif name not in (*declared, REST, "retract") and REST not in declared:
             values = [None if value in missing else value for value in cells]
-            versions = events.sample.features[name]
+            versions = [None if own == UNCHANGED else own for own in events.sample.features[name]]
             readings[name] = readings_of(name, values, labels, events.draw.share)
             if events.format == "mail" and name in ("subject", "body"):
                 readings[name] = [Guess("text", "free text", firm=True)]

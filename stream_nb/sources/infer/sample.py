@@ -2,6 +2,7 @@
 
 import heapq
 import random
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -10,13 +11,15 @@ from stream_nb.events.builder import EventBuilder
 from stream_nb.events.formats.connect import UNCHANGED
 from stream_nb.events.paths import Body, by_path
 from stream_nb.records import Record, Rejection
-from stream_nb.sources.batch import RecordBatch, size_of
+from stream_nb.sources.batch import size_of
+from stream_nb.sources.log import Log
 from stream_nb.sources.order import Shuffled
 
-SAMPLE_RECORDS = 10_000
+_FEWEST_RECORDS, _MOST_RECORDS = 300, 10_000
+_SAMPLE_BYTES = 2 * 2**20  # so that wide records take no longer than narrow ones
 # A file that is sorted by label shows only one class at its start.
 _SCANNED_RECORDS = 200_000
-SCANNED_BYTES = 200 * 2**20
+SCANNED_BYTES, _BUILT_BYTES = 200 * 2**20, 24 * 2**20
 _MAX_CELLS = 2_000_000
 _MAX_FIELDS = 10_000
 _KEPT_REJECTIONS = 5
@@ -61,33 +64,44 @@ class FieldSample(NamedTuple):
         return FieldSample(len(places), features, beside)
 
 
-def draw(
-    batches: Iterable[RecordBatch],
-    builder: EventBuilder,
-    count: int = SAMPLE_RECORDS,
-    *,
-    by_id: bool = True,
-) -> Draw:
-    """Draws evenly from the start of a log, and keeps its order.
+def draw(log: Log, builder: EventBuilder, *, by_id: bool, share: float = 1.0) -> Draw:
+    """Draws at most this `share` of the start of a log, evenly, and keeps its order.
 
     An id is drawn with all its records. Without `by_id`, only the first batch is built, for its
     rejections.
     """
-    order, kept, rejections = Shuffled(0), list[tuple[float, int, Record]](), list[Rejection]()
-    seen = size = 0
-    for records, unread in batches:
-        events, unbuilt = builder.build(records if by_id or not seen else ())
+    kept, rejections = list[tuple[float, int, Record]](), list[Rejection]()
+    seen = read = read_bytes = kept_bytes = 0
+    order, chance, drawn = Shuffled(0), random.Random(0).random, deque[float]()
+
+    def skips() -> bool:
+        nonlocal seen
+        if is_drawn := (rank := chance()) < share:
+            drawn.append(rank)
+        seen += not is_drawn
+        return not is_drawn
+
+    if not by_id:
+        log.reading.skips = skips
+    for records, unread in log.batches():
+        events, unbuilt = builder.build(records if by_id or not read else ())
         rejections = [*rejections, *unread, *unbuilt][:_KEPT_REJECTIONS]
-        built = {id(event.record): event for event in events}
+        built = {id(event.record): event for event in events if by_id}
         for record in records:
-            push = heapq.heappush if seen < count else heapq.heappushpop
-            push(kept, (-order.rank(record, built.get(id(record))), -seen, record))
-            seen += 1
-            size += size_of(record)
-        if seen >= _SCANNED_RECORDS or size >= SCANNED_BYTES:
+            seen, read, read_bytes = seen + 1, read + 1, read_bytes + (size := size_of(record))
+            event = built.get(id(record))
+            rank = order.rank(record, event) if by_id else drawn.popleft() if drawn else chance()
+            if rank < share:
+                heapq.heappush(kept, (-rank, -seen, record))
+                kept_bytes += size
+            while len(kept) > (_FEWEST_RECORDS if kept_bytes > _SAMPLE_BYTES else _MOST_RECORDS):
+                highest, _, dropped = heapq.heappop(kept)
+                share, kept_bytes = -highest, kept_bytes - size_of(dropped)
+        most_bytes = _BUILT_BYTES if by_id else SCANNED_BYTES
+        if seen >= _SCANNED_RECORDS or seen * read_bytes > most_bytes * read:
             break
     kept.sort(key=lambda entry: -entry[1])
-    return Draw([record for *_, record in kept], rejections, len(kept) / (seen or 1))
+    return Draw([record for *_, record in kept], rejections, share)
 
 
 def tabulate(records: Iterable[Record], builder: EventBuilder) -> FieldSample:

@@ -21,6 +21,7 @@ from stream_nb.sources.log import Log
 from stream_nb.sources.parts import Part
 
 _DAYS_SINCE_1970 = range(10_000, 30_000)  # 1997 to 2052
+_TOLERATED = 0.02  # this share of bad times are bad lines, and no sign of a wrong guess
 
 
 class Survey:
@@ -43,7 +44,7 @@ class Survey:
         reading = self._with({role: "" for role in ("id", "time") if role not in self.given})
         log = Log(parts, reading, need_label=False)
         by_id = bool(reading.events.id or reading.events.id_from_key)
-        self.draw = draw(log.batches(), EventBuilder(reading), by_id=by_id)
+        self.draw = draw(log, EventBuilder(reading), by_id=by_id)
         self.found = dict(log.found)  # [source] settings
         self.format = self.found.pop("format", None)
         if "envelope" not in self.given and (envelope := self._envelope(EventBuilder(reading))):
@@ -183,9 +184,16 @@ class Survey:
         time_format = self._settings.source.time_format
         times = Times(time_format, known)
         try:
-            seconds = [time for cell in known if (time := times.epoch(cell)) is not None]
+            epochs = list(map(times.epoch, known))
         except AmbiguousCell as doubt:
             self.warnings.append(f"{quoted(name)} is not used as the time: {doubt}")
+            return False
+        seconds = [time for time in epochs if time is not None]
+        if (bad := epochs.count(None)) > _TOLERATED * self.sample.size:
+            self.warnings.append(
+                f"{quoted(name)} is not used as the time, as {bad:,} of its values are none, "
+                f"such as {quoted(str(known[epochs.index(None)]))}"
+            )
             return False
         if times.format and not time_format:
             self.found["time_format"] = times.format

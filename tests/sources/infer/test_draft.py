@@ -7,7 +7,8 @@ import pytest
 from stream_nb.errors import InputError
 from stream_nb.events.builder import EventBuilder
 from stream_nb.settings.loading import validate_settings
-from stream_nb.sources import open_log
+from stream_nb.sources import batch, open_log
+from stream_nb.sources.infer import sample
 from stream_nb.sources.infer.draft import draft_config
 
 
@@ -84,12 +85,26 @@ def test_json_with_a_features_object_and_late_labels(write):
 
 
 def test_a_table_sorted_by_label_and_without_a_header(write, monkeypatch):
-    monkeypatch.setattr("stream_nb.sources.infer.sample.SAMPLE_RECORDS", 200)
+    monkeypatch.setattr("stream_nb.sources.infer.sample._MOST_RECORDS", 200)
     rows = [f"{n % 7},{n % 5}.5,{'up' if n < 240 else 'down'}" for n in range(300)]
     config, warnings = draft(write("t.csv", "\n".join(rows)))
     assert config["source"] == {"columns": ["column1", "column2", "column3"]}
     assert config["events"] == {"label": "column3"}
     assert "--label" in warnings
+
+
+def test_a_wide_table_is_sampled_to_its_end_and_few_of_its_rows_are_converted(write, monkeypatch):
+    monkeypatch.setattr(sample, "_SAMPLE_BYTES", 2**16)
+    monkeypatch.setattr(batch, "BATCH_BYTES", 2**16)
+    cells = ",".join(["0.5"] * 20)
+    rows = [f"{row},{cells},{'up' if row < 19_000 else 'down'}" for row in range(20_000)]
+    header = ",".join(["line", *(f"column {n}" for n in range(20)), "label"])
+    path, converted = write("t.csv", "\n".join([header, *rows])), []
+    monkeypatch.setattr(batch, "size_of", lambda record: converted.append(1) or 400)
+    config, warnings = draft_config([str(path)], validate_settings({}))[:2]
+    assert len(converted) < len(rows) / 5
+    assert "2 classes" in config
+    assert warnings == ['"line" is unique per row, so nothing can be learned from it (ignored)']
 
 
 def test_newest_first_is_put_in_time_order(write):

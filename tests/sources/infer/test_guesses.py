@@ -222,7 +222,7 @@ def test_money_is_a_number_in_a_table_and_a_warning_in_json(drafted, backtest, t
         > 0.85
     )
     assert "write plain numbers" in drafted(rows)[1]
-    assert "amounts such as" in "".join(backtest(tmp_path / "log").warnings)
+    assert "amounts written as text" in "".join(backtest(tmp_path / "log").warnings)
 
 
 def test_numbers_with_a_unit_are_warned_of(drafted):
@@ -298,7 +298,9 @@ def test_a_field_that_tells_the_label_is_ignored_unless_no_other_does(drafted, m
 def test_a_time_that_later_rows_lack_is_dropped(drafted, messages):
     rows = [{"sent": "2024-01-01", "text": text, "label": label} for text, label in messages * 2]
     config, warnings, _ = drafted(rows[:120] + [row | {"sent": "pending"} for row in rows[120:]])
-    assert (config["events"]["time"], "40 of its values" in warnings) == ("", True)
+    assert "time" not in config["events"]
+    assert config["features"]["sent"]["type"] == "ignore"
+    assert '40 of its values are none, such as "pending"' in warnings
 
 
 def test_no_config_is_written_for_a_log_that_would_be_rejected(drafted, messages):

@@ -4,8 +4,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from stream_nb.errors import folded
+from stream_nb.events.numbers import looks_numeric
 from stream_nb.settings.source import SourceSettings
-from stream_nb.sources.cells import NUMBER_GAPS, looks_numeric
+from stream_nb.sources.cells import NUMBER_GAPS
 from stream_nb.sources.files.file import File
 from stream_nb.sources.readers.tables.rows import Row
 from stream_nb.sources.reading import Reading

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 
 import duckdb
 
+from stream_nb.events.numbers import plain_number
 from stream_nb.events.time import AmbiguousCell
 from stream_nb.records import Record
-from stream_nb.sources.cells import Numbers, decimal_mark, label_value, plain_number
+from stream_nb.sources.cells import Numbers, decimal_mark, label_value
 from stream_nb.sources.files.file import File
 from stream_nb.sources.readers.tables.columns import (
     NUMERIC_TYPES,
@@ -98,6 +99,8 @@ def _records(
     while rows := result.fetchmany(_ROWS_AT_ONCE):
         for row in rows:
             number += 1
+            if reading.skips():
+                continue
             body = dict(zip(keys, row, strict=True))
             try:
                 for key, convert in converters.items():

@@ -6,6 +6,7 @@ from functools import partial
 from operator import getitem
 
 from stream_nb.errors import listed, quoted
+from stream_nb.events.numbers import units_of
 from stream_nb.events.time import AmbiguousCell
 from stream_nb.records import Record, Rejection
 from stream_nb.sources import cells as cell_kinds
@@ -92,6 +93,8 @@ class RowConverter:
             if len(cells) != width and (misfit := self._misfit(cells)):
                 yield misfit
                 continue
+            if self._reading.skips():
+                continue
             try:
                 body = dict(zip(keys, map(getitem, columns, cells), strict=False))
             except AmbiguousCell as doubt:
@@ -149,7 +152,7 @@ class RowConverter:
         if key in (events.id, events.tenant) or declared in ("category", "text", "set"):
             return str
         if key in self._numeric:
-            if len(units := cell_kinds.units_of(set(self._numeric[key]))) > 1:
+            if len(units := units_of(set(self._numeric[key]))) > 1:
                 self._warn_once(
                     f"{key}\n",
                     f"column {quoted(key)} mixes {listed(units)}, and its numbers are read as "
