@@ -235,7 +235,7 @@ class _Columns:
             self._mend([None] * len(given), wide, lambda n: admission.check_width(given[n]))
         if admit := admission.admit:
             places = [place for place, width in enumerate(widths) if width > 0]
-            self._mend(given, places, lambda place: admit(given[place]))
+            self._mend(given, places, lambda place: _admitted(admit, given[place]))
             widths = _widths(given)
         try:
             packed = [b"" if own is None else _encode(own) for own in given]
@@ -311,6 +311,15 @@ def _sort(
 
 def _widths(features: list[Flat | None]) -> list[int]:
     return [_NO_FEATURES if own is None else len(own) for own in features]
+
+
+def _admitted(admit: Callable[[Flat], Flat], features: Flat) -> Flat:
+    """The mark of an unchanged column stands for a value of any type. It is rare, so seen last."""
+    try:
+        return admit(features)
+    except BadEvent:
+        names, changed = _split_unchanged(features)
+        return admit(changed) | dict.fromkeys(names, UNCHANGED)
 
 
 def _split_unchanged(features: Flat) -> tuple[tuple[str, ...], Flat]:

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import random
+import tomllib
 
 import duckdb
 import pytest
@@ -143,6 +145,28 @@ def test_unchanged_arrays_and_maps(mark):
     in_envelope = decoded(change("u", row), events={"envelope": "debezium"})
     for event in (in_envelope, decoded(row | {"__op": "u"})):
         assert (event.unchanged, features(event)["n"]) == (("big",), 2)
+
+
+@pytest.mark.parametrize("kind", ["vector", "gaussian", "boolean", "set"])
+def test_an_unchanged_column_may_have_any_declared_type(kind):
+    row = {"id": 1, "big": list(MARK.encode()), "n": 2, "__op": "u"}
+    event = decoded(row, features={"big": {"type": kind}})
+    assert (event.unchanged, "big" in features(event)) == (("big",), False)
+
+
+def test_a_draft_learns_from_the_values_before_a_mark(write, backtest):
+    chance, rows = random.Random(0), []
+    for key in range(150):
+        label = chance.choice(["kalt", "warm"])
+        readings = [round(chance.gauss(4 * (label == "warm"), 1), 2) for _ in range(8)]
+        row = {"id": key, "werte": readings, "extras": {"ort": chance.choice("ABC")}, "label": None}
+        marks = {"werte": list(MARK.encode()), "extras": {MARK: MARK}, "label": label}
+        rows += change("c", row), change("u", row | marks)
+    log = write("log.jsonl", lines(rows))
+    draft = draft_config([str(log)], Settings())
+    summary = backtest(log, **tomllib.loads(draft.text))
+    assert (draft.warnings, summary.bad_lines) == ([], 0)
+    assert summary.accuracy > 0.9
 
 
 def test_mongodbs_older_binary_is_an_id():
