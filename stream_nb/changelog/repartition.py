@@ -38,6 +38,7 @@ class Forwarded(msgspec.Struct, array_like=True, gc=False):
     key: bytes | None = None
     headers: Sequence[tuple[str, bytes | None]] = ()
     flat: bool = False
+    whole: bool = False
 
 
 class Forwards(msgspec.Struct, array_like=True):
@@ -80,7 +81,7 @@ def packed(event: Event) -> Forwarded:
     parts = event.kind, str(event.id), event.features, event.label, event.time, event.dated
     place = record.source, record.partition, record.offset
     forwarded = Forwarded(*parts, event.source, event.width, event.served, *place)
-    forwarded.timestamp, forwarded.flat = record.timestamp, event.flat
+    forwarded.timestamp, forwarded.flat, forwarded.whole = record.timestamp, event.flat, event.whole
     if event.served is None and event.features is not None:
         forwarded.explain, forwarded.unchanged = event.explain, event.unchanged
         forwarded.key, forwarded.headers = record.key, record.headers and traces(record.headers)
@@ -94,5 +95,5 @@ def unpacked(sent: Forwarded) -> Event:
     )
     origin = sent.topic, sent.offset, sent.partition, sent.timestamp, sent.key, sent.headers
     parts = sent.kind, sent.id, sent.features, sent.label, sent.time, sent.dated, sent.source
-    extras = sent.width, sent.explain, sent.unchanged, sent.flat
+    extras = sent.width, sent.explain, sent.unchanged, sent.flat, sent.whole
     return Event(Record(b"", *origin), *parts, *extras, served=sent.served)

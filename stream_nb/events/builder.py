@@ -133,7 +133,7 @@ class _Columns:
         self._faults: dict[int, BadEvent] = {}
         self._flat, self._sources = [False] * len(records), [name] * len(records)
         self._unchanged: list[tuple[str, ...]] = [()] * len(records)
-        self._tombstones = [False] * len(records)
+        self._tombstones, self._whole = [False] * len(records), [False] * len(records)
         self._parts = self._parse()
 
     def events(self) -> tuple[EventColumns, list[Rejection]]:
@@ -145,7 +145,8 @@ class _Columns:
             ids, features = self._scoped(ids, features)
         lack_ids = [False] * len(ids) if all(ids) else [key is None for key in ids]
         distinct, sort_numbers = _distinct_rows(
-            *(labels, self._sources, dated, [each.explain for each in parts], self._flat, widths),
+            *(labels, self._sources, dated, [each.explain for each in parts], widths),
+            *(self._flat, self._whole),
             *(self._unchanged, lack_ids, retracts, self._tombstones),
         )
         sorts = [_sort(*values) for values in distinct]
@@ -184,7 +185,7 @@ class _Columns:
         if (parts := schema.parts(record)) is None:
             self._tombstones[place] = True
             return _TOMBSTONE
-        self._flat[place] = parts.flat
+        self._flat[place], self._whole[place] = parts.flat and not parts.whole, parts.whole
         if parts.source is not None and (parts.label is not None or parts.retract):
             self._sources[place] = schema.source(parts.source) or self._name
         return parts
@@ -294,8 +295,9 @@ def _sort(
     source: str,
     dated: bool,
     explain: bool | None,
-    flat: bool,
     width: int,
+    flat: bool,
+    whole: bool,
     unchanged: tuple[str, ...],
     lacks_id: bool,
     retract: bool | None,
@@ -306,7 +308,8 @@ def _sort(
         label, source = None if retract else label, "" if is_tombstone else source
         return Sort(kind, label, source, dated, lacks_id=lacks_id)
     kind, source = (Kind.UNLABELLED, "") if label is None else (Kind.LABELLED, source)
-    return Sort(kind, label, source, dated, width, explain is True, unchanged, flat, True, lacks_id)
+    form = width, explain is True, unchanged, flat, whole
+    return Sort(kind, label, source, dated, *form, lacks_id=lacks_id)
 
 
 def _widths(features: list[Flat | None]) -> list[int]:

@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 
 NUMBERED = b"\xff"  # begins an id that a backtest made up, as no UTF-8 text does
 
-_AFTER_TIME = "dated", "source", "width", "explain", "unchanged", "flat"  # in an Event
+_AFTER_TIME = "dated", "source", "width", "explain", "unchanged", "flat", "whole"  # in an Event
 
 
 class Sort(NamedTuple):
@@ -32,6 +32,7 @@ class Sort(NamedTuple):
     explain: bool = False
     unchanged: tuple[str, ...] = ()
     flat: bool = False
+    whole: bool = False
     learn: bool = True
     lacks_id: bool = False
     unanswered: bool = True  # no other worker has predicted it
@@ -58,8 +59,8 @@ class EventColumns(Sequence[Event]):
         found = [
             numbers[
                 *(event.kind, event.label, event.source, event.dated, event.width),
-                *(event.explain, event.unchanged, event.flat, event.learn, event.id is None),
-                *(event.served is None, event.taken_from is None),
+                *(event.explain, event.unchanged, event.flat, event.whole, event.learn),
+                *(event.id is None, event.served is None, event.taken_from is None),
             ]
             for event in events
         ]

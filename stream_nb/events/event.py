@@ -32,6 +32,7 @@ class Event(msgspec.Struct, gc=False):
     explain: bool = False
     unchanged: tuple[str, ...] = ()  # features that a change feed left out, as they stayed the same
     flat: bool = False  # its features stood beside its label, and not in an object of their own
+    whole: bool = False  # its envelope shows that it is an event, and no label with extra fields
     learn: bool = True  # false: its label is held against the prediction, and teaches nothing
     # Set by the join, for a label that a backtest takes out of this event and delivers later:
     version: int = 0  # which of the events under its id it met, counted from 0

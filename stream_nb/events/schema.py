@@ -53,6 +53,7 @@ class FoundParts(Parts):
     source: Any = None
     tenant: Any = None
     flat: bool = False  # it has no `features` object, so its other fields stand in
+    whole: bool = False  # its id is a CloudEvent's own, which no label repeats
 
 
 _parse_usual = msgspec.json.Decoder(Parts).decode
@@ -68,6 +69,7 @@ class Schema:
         self.known_labels: dict[Scalar, str] = {}  # as written, and as learned
         self.times = Times(settings.source.time_format, unit=keys.time_unit)
         self._senders = Senders() if (keys.envelope, keys.id) == ("cloudevents", "id") else None
+        self._is_whole = False  # the latest record is
         self._deserializer = deserializer
         self._warn = warn
         self._ignores = Converter(settings.features).ignores
@@ -97,6 +99,7 @@ class Schema:
             parts.source = take(body, source_path, None)
         elif LABEL_SOURCE in body and (parts.label is not None or body.get("retract")):
             parts.source = body.pop(LABEL_SOURCE)
+        parts.whole = self._is_whole
         if self.keys.tenant:
             parts.tenant = self._tenant_in(body)
         features = body.pop("features", None)
@@ -164,9 +167,12 @@ class Schema:
         if find(data, self.keys.time) in (None, "") and attributes.get("time") is not None:
             take(data, self.keys.time)
             data[self.keys.time] = attributes["time"]
+        self._is_whole = False
         if self._senders and type(data.get("id")) in (str, int):
             fields = () if has_id or self.only_labels else self.features_of(data)
-            is_event = any(name not in ("retract", LABEL_SOURCE) for name in fields)
+            self._is_whole = is_event = any(
+                name not in ("retract", LABEL_SOURCE) for name in fields
+            )
             tenant, source = find(data, self.keys.tenant or ""), attributes.get("source")
             data["id"] = self._senders.id(str(data["id"]), str(source), str(tenant), is_event)
         return data

@@ -9,12 +9,14 @@ import duckdb
 import pytest
 
 from stream_nb.errors import InputError
+from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Kind
 from stream_nb.settings import Settings
 from stream_nb.sources.infer.draft import draft_config
 from stream_nb.sources.infer.labels import label_warnings
 from tests.events.building import NOON, builder_for, decoded, features, record_of
 from tests.events.envelopes import ATTRIBUTES, change
+from tests.support.engine import Stream
 
 MARK = "__debezium_unavailable_value"
 
@@ -189,6 +191,17 @@ def test_a_cloud_event_is_its_source_and_its_id():
     )
     assert events.ids == ["1", "/b 1", "2", "1", "2", "1", "/b 1", "/b 1"]
     assert "several sources" in rejection.detail
+
+
+def test_another_sources_event_relabels_nothing_in_a_process_that_never_saw_the_first():
+    stream = Stream(events={"envelope": "cloudevents"})
+    for source, data in (
+        ("/a", {"frage": "x y", "label": "p"}),
+        ("/b", {"ort": "z", "label": "q"}),
+    ):
+        stream.builder = EventBuilder(stream.model.settings)
+        stream.send(ATTRIBUTES | {"source": source, "id": "1", "data": data})
+    assert stream.model.classes.labels.tolist() == [1, 1]
 
 
 def test_a_folder_is_a_column_in_any_role(read, write, tmp_path):

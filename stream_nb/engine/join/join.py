@@ -247,7 +247,8 @@ class Join:
             if has_embeddings(known):  # so that it is not encoded again
                 record["features"] = remembered["features"]
             return layout.REPEAT
-        if event.kind is Kind.LABELLED and likeness is not Likeness.DIFFERS:
+        is_other = event.whole and not matching.share_a_field(known, given)
+        if event.kind is Kind.LABELLED and likeness is not Likeness.DIFFERS and not is_other:
             return LABEL
         if likeness is Likeness.BLANK:
             return layout.BLANK
