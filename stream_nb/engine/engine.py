@@ -23,12 +23,11 @@ from stream_nb.engine.partition import PartitionState
 from stream_nb.engine.predictions import Predictions
 from stream_nb.engine.recalibration import Refits
 from stream_nb.engine.results import Result, Run
+from stream_nb.engine.room import Room
 from stream_nb.engine.sampling import Sampling
 from stream_nb.engine.spans import chained
-from stream_nb.engine.store import cleaning
 from stream_nb.engine.store.records import EARLY
 from stream_nb.engine.store.retention import Retention
-from stream_nb.engine.store.store import MAX_BYTES
 from stream_nb.errors import InputError
 from stream_nb.events.columns import EventColumns
 from stream_nb.events.event import Event
@@ -42,14 +41,6 @@ from stream_nb.settings.named_models import DEFAULT
 # A time that is wrong by this much does little harm, so it is believed at once.
 _HARMLESS_HALF_LIVES = 4
 _HARMLESS_SHARE_OF_WINDOW = 0.1
-# Room is made at fixed points of the input, so that the same events go at any size of batch.
-_POINTS_IN_CAP, _MOST_BETWEEN_POINTS = 256, 8 * 2**20
-_RECORD_BYTES, _CLASS_BYTES = 300, 20  # about what is stored beside an event's features
-# Bytes of a log that may be cleared, and searched for expired records, for each byte of input.
-_CLEANING_PACE, _SEARCHING_PACE = 64, 8
-_OVERFULL = 1.1
-# A store is swept so often in a window, and after so much input.
-_SWEEPS, _SWEEP_BYTES = 1000, 2**21
 
 
 class Engine:
@@ -66,6 +57,10 @@ class Engine:
         self.partitions: dict[int, PartitionState] = {}  # a driver may put in its own
         self.sizes_elsewhere: dict[int, int] = {}  # of the stores that other workers hold
         self.retention = Retention.of(self.settings)
+
+    @property
+    def room(self) -> Room:
+        return Room(self.settings.labels, self.partitions, self.sizes_elsewhere)
 
     def set_champion(self, model: Model) -> None:
         self.model = model
@@ -209,7 +204,7 @@ class Engine:
         state.store.max_memory = int(self.settings.labels.max_bytes) // len(self.partitions)
         state.store.has_tenants = self.model.has_tenants
         state.store.write(table)
-        self._clean(state, plan)
+        self.room.clean(state, plan, self.retention, self.models.numbering.tick)
         for key, run in result.runs.items():
             state.windows[key].add(run.outcomes)
             state.windows[key].revise(run.revisions.after)
@@ -232,63 +227,9 @@ class Engine:
             costs += sizing.step_bytes(caps, own, events.widths, events.sizes, explain and explains)
         ends = {part.stop for part in sizing.cuts(costs)}
         if partition is not None:
-            state, sizes = self.partition(partition), events.sizes + _RECORD_BYTES
-            most = state.store.size + 2 * sizes.sum() + _CLASS_BYTES * classes * len(events)
-            if most > cleaning.LIVE_SHARE * self.disk_allowance(partition):
-                reached = state.bookmarks.input_bytes + np.append(0, sizes.cumsum())
-                ends.update(
-                    (np.flatnonzero(np.diff(reached // self._between_points())) + 1).tolist()
-                )
+            ends.update(self.room.points(self.partition(partition), events, classes))
         bounds = pairwise([0, *sorted(ends)])
         return [events[start:end] for start, end in bounds] if len(ends) > 1 else [events]
-
-    def disk_allowance(self, partition: int) -> int:
-        """Returns the partition's share of `labels.max_disk_bytes`, given what the others hold."""
-        sizes = self.sizes_elsewhere | {n: state.store.size for n, state in self.partitions.items()}
-        others = [int(size / cleaning.LIVE_SHARE) for n, size in sizes.items() if n != partition]
-        return min(cleaning.allowance(int(self.settings.labels.max_disk_bytes), others), MAX_BYTES)
-
-    def is_overfull(self, partition: int) -> bool:
-        """Says whether it must make room at once, as when others have come to need their share."""
-        room = cleaning.LIVE_SHARE * self.disk_allowance(partition)
-        return self.partitions[partition].store.size > _OVERFULL * room
-
-    def _between_points(self) -> int:
-        sharers = len(self.sizes_elsewhere.keys() | self.partitions.keys())
-        share = int(self.settings.labels.max_disk_bytes) // sharers // _POINTS_IN_CAP
-        return min(max(share, 1), _MOST_BETWEEN_POINTS)
-
-    def _clean(self, state: PartitionState, plan: Plan) -> None:
-        bookmarks, retention, between = state.bookmarks, self.retention, self._between_points()
-        size = int(plan.events.sizes.sum()) + _RECORD_BYTES * len(plan.events)
-        before, bookmarks.input_bytes = bookmarks.input_bytes, bookmarks.input_bytes + size
-        makes_room = before // between != bookmarks.input_bytes // between
-        makes_room |= not plan.events and self.is_overfull(state.number)
-        then, input_then = state.swept_at
-        is_stale = state.elapsed - then > min(retention.window, retention.keep_seconds) / _SWEEPS
-        if makes_room or is_stale or bookmarks.input_bytes - input_then > _SWEEP_BYTES:
-            spared = bookmarks.due_from if self.settings.labels.confirm_after else None
-            tick = self.models.numbering.tick
-            if cleaning.expire(state.store, retention, state.elapsed, tick, plan.losses, spared):
-                state.swept_at = state.elapsed, bookmarks.input_bytes
-        if makes_room:
-            store, allowance = state.store, self.disk_allowance(state.number)
-            # Under labels.confirm_after, an overdue event must stay until it has been judged.
-            if (
-                store.size > cleaning.LIVE_SHARE * allowance
-                and not self.settings.labels.confirm_after
-            ):
-                work = state.searched_to, _SEARCHING_PACE * between, plan.losses
-                state.searched_to = cleaning.expire_moved(
-                    store, retention.window, state.elapsed, *work
-                )
-            cleaning.make_room(store, allowance, _CLEANING_PACE * max(between, size), plan.losses)
-        for cause, count in (
-            (misses.EVENTS_PUSHED_OUT, plan.losses.events_pushed_out),
-            (misses.LABELS_PUSHED_OUT, plan.losses.labels_pushed_out),
-        ):
-            if count:
-                plan.misses[cause, ""] = count
 
     def _timed_clocks(self) -> list[Clock]:
         clocks = (model.clock for model in self.models.values())

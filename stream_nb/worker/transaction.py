@@ -142,7 +142,7 @@ class Transaction:
     def make_room(self) -> None:
         """An idle store gives back what other partitions have come to need."""
         for number in self._state.owned:
-            if self._engine.is_overfull(number):
+            if self._engine.room.is_overfull(number):
                 self._process(number, [])
 
     def refit_ahead(self) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stream_nb.engine import engine
+from stream_nb.engine import room
 from stream_nb.engine.join.clock import LEAST_QUORUM
 from stream_nb.engine.store import cleaning
 from stream_nb.errors import InputError
@@ -200,7 +200,7 @@ def test_without_learning_labels_are_judged_and_change_nothing():
 
 @HALF_LIVES
 def test_batching_changes_no_join_even_at_the_bounds(half_life, monkeypatch):
-    monkeypatch.setattr(engine, "_POINTS_IN_CAP", 8)
+    monkeypatch.setattr(room, "_POINTS_IN_CAP", 8)
     # How much room replaced records take does depend on the batches.
     monkeypatch.setattr(cleaning, "_LOGS_SHARE", 10)
     events = [it | {"time": START + n} for n, it in enumerate(as_they_arrive(200, delay=15))]

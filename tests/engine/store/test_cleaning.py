@@ -2,7 +2,7 @@
 
 import pytest
 
-from stream_nb.engine import engine
+from stream_nb.engine import room
 from stream_nb.engine.store.cleaning import LIVE_SHARE
 from tests.support.engine import Stream, counts, remembered_ids
 from tests.support.events import as_they_arrive, labelled
@@ -16,7 +16,7 @@ HISTORY = list(labelled(50, seed=1))
 @pytest.fixture(autouse=True)
 def fewer_cuts(monkeypatch):
     """Under so small a cap, nearly every record would be a batch of its own."""
-    monkeypatch.setattr(engine, "_POINTS_IN_CAP", 32)
+    monkeypatch.setattr(room, "_POINTS_IN_CAP", 32)
 
 
 def capped(cap, **sections):
