@@ -33,7 +33,7 @@ from stream_nb.worker.worker import Worker
 
 _SHORTEST_FEED_SECONDS = 4.0
 _LONGEST_FEED_SECONDS = 15.0
-_JOIN_SECONDS = 30.0
+_PATIENCE_SECONDS = 30.0  # with the worker, to join its group and to catch up
 _WIND_DOWN_SECONDS = 5.0
 _STALE_SECONDS = 20.0
 _FRAME_SECONDS = 0.2
@@ -107,7 +107,7 @@ class Demo:
 
             with self._in_thread(worker.run, worker.stop), ExitStack() as stack:
                 self._display.announce("Starting the worker, which joins its group")
-                watch(lambda: monitor.ready or self._stopped, _JOIN_SECONDS)
+                watch(lambda: monitor.ready or self._stopped, _PATIENCE_SECONDS)
                 if self._stopped:
                     return
                 if not monitor.ready:
@@ -122,13 +122,8 @@ class Demo:
                     lambda: feeder.run(seconds, to_the_end=self._stay), feeder.stop
                 ) as feed:
                     watch(lambda: feed.done() or feeder.over or self._stopped)
-                watch(
-                    lambda: (
-                        handled(monitor) >= feeder.sent + self._labels_sent
-                        and figures.read_back >= monitor.counters["predictions"].total()
-                    ),
-                    _WIND_DOWN_SECONDS,
-                )
+                watch(lambda: self._stopped or self._has_caught_up(feeder), _PATIENCE_SECONDS)
+                watch(lambda: self._has_caught_up(feeder), _WIND_DOWN_SECONDS)
                 if self._stay and not self._stopped:
                     self._display.announce("All fed; the worker stays up")
                     watch(lambda: self._stopped)
@@ -137,6 +132,11 @@ class Demo:
     @property
     def _labels_sent(self) -> int:
         return self._reviewer.sent if self._reviewer else 0
+
+    def _has_caught_up(self, feeder: Feeder) -> bool:
+        is_handled = handled(self._monitor) >= feeder.sent + self._labels_sent
+        predictions = self._monitor.counters["predictions"].total()
+        return is_handled and self._figures.read_back >= predictions
 
     def _keeps_up(self, sent: int) -> bool:
         """Tells whether the worker has dealt with `sent` records.
