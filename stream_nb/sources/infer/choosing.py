@@ -16,7 +16,8 @@ from stream_nb.sources.infer.sample import Values, present
 
 _CELLS = 150_000  # for the trials of single fields, and again for those of the whole draft
 _FEWEST_ROWS, _MOST_ROWS = 300, 5000
-_MOST_FIELDS = 100
+_MOST_FIELDS, _MOST_CLASSES = 100, 256
+_CELLS_AT_ONCE = 10_000  # each has a score for every class
 _SURE = 2.0  # standard errors
 _CLEARLY = 0.02  # of accuracy
 _LEAST_GAIN = 0.005  # of log loss
@@ -34,7 +35,7 @@ def choose(
     """
     chosen = {name: own[0] for name, own in readings.items()}
     rows = [row for row, label in enumerate(labels) if label is not None]
-    if len(set(present(labels))) < 2:
+    if not 2 <= len(set(present(labels))) <= _MOST_CLASSES:
         return chosen
     # In a sorted file, the latest label predicts the next, whatever the fields say.
     mixed = _without_repeats(columns, labels, rows)
@@ -125,15 +126,19 @@ class _Bench:
         least = sorted(random.Random(0).sample(range(len(rows)), min(count, len(rows))))
         chosen = [rows[place] for place in least]
         self._events = [pack(flattened({k: v[row] for k, v in columns.items()})) for row in chosen]
+        self._rows_at_once = _CELLS_AT_ONCE // (width or 1) + 1
         self._labels = [str(labels[row]) for row in chosen]
 
     def run(self, guesses: Mapping[str, Guess]) -> Array:
         """Returns each row's error and log loss. A value that does not fit its type is left out."""
         features = {name: guess.keys for name, guess in guesses.items() if guess.type}
         model = Model(validate_settings({"features": features}))
-        steps, truths = model.steps(), list(map(model.classes.add, self._labels))
-        for packed, column in zip(self._events, truths, strict=True):
-            steps.learn(packed, column, 0, calibrates=True)
-        shares = model.apply(steps).probabilities
+        truths, parts = list(map(model.classes.add, self._labels)), []
+        for first in range(0, len(truths), self._rows_at_once):
+            steps, part = model.steps(), slice(first, first + self._rows_at_once)
+            for packed, column in zip(self._events[part], truths[part], strict=True):
+                steps.learn(packed, column, 0, calibrates=True)
+            parts.append(model.apply(steps).probabilities)
+        shares = np.concatenate(parts)
         losses = -np.log(np.maximum(shares[np.arange(len(truths)), truths], _LEAST_CHANCE))
         return np.array([shares.argmax(axis=1) != truths, losses])
