@@ -53,15 +53,14 @@ class Classes:
 
     @property
     def are_live(self) -> Array:
-        are_live = np.zeros(len(self), bool)
-        are_live[self.live] = True
-        return are_live
+        declared = len(self.declared)
+        return np.arange(len(self)) < declared if declared else self.labels.astype(bool)
 
     @property
     def live(self) -> list[int]:
         """The columns of the live classes, in the order that breaks ties."""
-        columns, declared, labels = self.by_name.tolist(), len(self.declared), self.labels.tolist()
-        return [own for own in columns if (own < declared if declared else labels[own])]
+        are_live = self.are_live.tolist()
+        return [column for column in self.by_name.tolist() if are_live[column]]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -173,7 +172,7 @@ class Classes:
         """Returns how many labels these steps gave. The families must have had them."""
         learned = self._settings.class_prior == "learned"
         shares, floor = (self.weights, 1e-300) if learned else (self._fixed, 0.0)
-        prior = shares, floor, len(self.declared), learned * _PRIOR_LABELS
+        prior = _Prior(shares, floor, len(self.declared), learned * _PRIOR_LABELS)
         return _sweep(steps, first, end, self.labels, self.weights, prior, log_priors)
 
 
@@ -204,11 +203,11 @@ def _sweep(
     end: int,
     labels: Array,
     weights: Array,
-    terms: tuple[Array, float, int, float],
+    prior: _Prior,
     log_priors: Array,
 ) -> int:
     """Writes each scored step's log priors and counts its label. Returns how many were learned."""
-    prior, given = _Prior(*terms), 0
+    given = 0
     for number in range(first, end):
         step = steps[number]
         total = 0.0

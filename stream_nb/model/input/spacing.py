@@ -34,10 +34,9 @@ def with_letters_joined(text: Array, values: Array, fields: Array, roles: Array)
     while True:
         first, size = _mend(text, values, fields, roles, first, copies, size)
         if first == len(values):
-            return (
-                np.frombuffer(b"".join((text.data, copies[:size].data)), np.uint8) if size else text
-            )
+            break
         copies = np.append(copies, np.empty_like(text))  # again, if several values share one text
+    return np.frombuffer(b"".join((text.data, copies[:size].data)), np.uint8) if size else text
 
 
 @kernel
