@@ -160,9 +160,10 @@ def test_a_restart_fetches_only_what_its_disk_lacks_and_survives_damage_to_it(gr
     group.send(*EVENTS[:900])
     first = group.start(tiny, alter=_tell_the_log)
     first.wait_metric("events_total", 900)
-    end = group.broker.end_offsets([place])[place]
-    first.wait_for(lambda: f"saved {end}." in first.log)
+    # Kafka writes the last marker only after the commit has returned, so the end may still move.
+    first.wait_for(lambda: f"saved {group.broker.end_offsets([place])[place]}." in first.log)
     first.stop()
+    end = group.broker.end_offsets([place])[place]
     group.send(*EVENTS[900:])
     elsewhere = group.start(tiny, f"worker.directory={group.folder / 'elsewhere'}")
     elsewhere.wait_metric("events_total", 100)
