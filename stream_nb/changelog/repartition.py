@@ -12,6 +12,7 @@ import msgspec
 from stream_nb.changelog.chunks import Assembler, Message, number_of
 from stream_nb.changelog.progress import Progress
 from stream_nb.events.event import Event, Kind
+from stream_nb.events.senders import Sender
 from stream_nb.records import Record, traces
 from stream_nb.storage.encoding import Moment, Natural, require
 
@@ -38,7 +39,7 @@ class Forwarded(msgspec.Struct, array_like=True, gc=False):
     key: bytes | None = None
     headers: Sequence[tuple[str, bytes | None]] = ()
     flat: bool = False
-    whole: bool = False
+    sender: Sender | None = None
 
 
 class Forwards(msgspec.Struct, array_like=True):
@@ -81,7 +82,8 @@ def packed(event: Event) -> Forwarded:
     parts = event.kind, str(event.id), event.features, event.label, event.time, event.dated
     place = record.source, record.partition, record.offset
     forwarded = Forwarded(*parts, event.source, event.width, event.served, *place)
-    forwarded.timestamp, forwarded.flat, forwarded.whole = record.timestamp, event.flat, event.whole
+    forwarded.timestamp, forwarded.flat = record.timestamp, event.flat
+    forwarded.sender = event.sender
     if event.served is None and event.features is not None:
         forwarded.explain, forwarded.unchanged = event.explain, event.unchanged
         forwarded.key, forwarded.headers = record.key, record.headers and traces(record.headers)
@@ -95,5 +97,5 @@ def unpacked(sent: Forwarded) -> Event:
     )
     origin = sent.topic, sent.offset, sent.partition, sent.timestamp, sent.key, sent.headers
     parts = sent.kind, sent.id, sent.features, sent.label, sent.time, sent.dated, sent.source
-    extras = sent.width, sent.explain, sent.unchanged, sent.flat, sent.whole
+    extras = sent.width, sent.explain, sent.unchanged, sent.flat, sent.sender
     return Event(Record(b"", *origin), *parts, *extras, served=sent.served)

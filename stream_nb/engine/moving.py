@@ -10,6 +10,7 @@ from stream_nb.engine.join import layout, matching
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.store import records
 from stream_nb.engine.store.records import NONE, UNKNOWN, Table
+from stream_nb.engine.store.store import EventStore
 from stream_nb.events.event import Event, Kind
 from stream_nb.records import Record
 
@@ -40,6 +41,7 @@ def move_in(
     rows["version"][rows["retired"]] += _ELSEWHERE * (
         1 + rows["origin"][rows["retired"]].astype(int)
     )
+    _set_apart(store, moved)
     known, places = store.load(store.find(store.keys_of_rows(rows, moved.ids)))
     labels, replaced = [], []
     for row in np.flatnonzero(places >= 0).tolist():
@@ -64,17 +66,31 @@ def move_in(
     return labels
 
 
+def _set_apart(store: EventStore, moved: Table) -> None:
+    """A moved event gives way to another sender's that has its id here."""
+    (own,) = np.nonzero(moved.rows["sender_size"])
+    keys = store.keys_of_rows(moved.rows, moved.ids)[own]
+    known, places = store.load(store.find(keys))
+    for row, place in zip(own.tolist(), places.tolist(), strict=True):
+        is_named = place >= 0 and known.rows["sender_size"][place] and known.rows["state"][place]
+        if is_named and known.id_of(place) != moved.id_of(row):
+            moved.rows["apart"][row] = known.rows["shared"][place] = True
+            known.rows["written"][place] = 1
+    store.write(known)
+
+
 def _labels_of(table: Table, row: int) -> list[Event]:
-    history = table.history_of(row)
+    history, (key, sender) = table.history_of(row), table.bare_id_of(row)
     return [
         Event(
             Record(b"", table.names[source], 0),
             Kind.WITHDRAWAL if label < 0 else Kind.LABEL,
-            table.id_of(row),
+            key,
             label=table.name(label),
             time=time,
             dated=dated,
             source=table.names[source],
+            sender=sender,
         )
         for label, source, time, dated, undone in history[
             ["label", "source", "time", "dated", "undone"]

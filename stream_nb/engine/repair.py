@@ -11,7 +11,7 @@ from stream_nb.compiled import Array
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.join import layout
 from stream_nb.engine.join.plan import Plan
-from stream_nb.engine.store.records import EARLY, Table, encoded_ids
+from stream_nb.engine.store.records import EARLY, Table, bare_ids, encoded_ids
 from stream_nb.engine.store.retention import KEPT, has_expired
 from stream_nb.engine.store.store import EventStore
 from stream_nb.model.input.features import spelled, unpack
@@ -110,14 +110,16 @@ def _undo(engine: Engine, partition: int, order: Undo, report: Report) -> Iterat
 
 def _erase(engine: Engine, partition: int, order: Erase, report: Report) -> Iterator[Plan | None]:
     state, is_whole = engine.partitions[partition], not (order.ids or order.where)
-    ids = set(encoded_ids([scoped(order.tenant, key) for key in order.ids]).apart())
+    named = set(encoded_ids([scoped(order.tenant, key) for key in order.ids]).apart()) - {b""}
+    ids = named.copy()
     # An id's other events go too, so the ids are gathered first.
     for table in state.store.tables() if order.where else ():
         ids.update(table.ids.take(_with_values(table, order.where, report)).apart())
         yield None
     ids.discard(b"")
     for table in state.store.tables():
-        chosen = np.array([key in ids for key in table.ids.apart()], bool)
+        keys = zip(table.ids.apart(), bare_ids(table.rows, table.ids).apart(), strict=True)
+        chosen = np.array([whole in ids or bare in named for whole, bare in keys], bool)
         if order.where:
             (lone,) = np.nonzero(table.ids.sizes == 0)
             chosen[_with_values(table, order.where, report, lone)] = True

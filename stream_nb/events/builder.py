@@ -21,6 +21,7 @@ from stream_nb.events.formats.deserializer import Deserializer
 from stream_nb.events.inputs import input_name
 from stream_nb.events.paths import Body, by_path
 from stream_nb.events.schema import FoundParts, Parts, Schema
+from stream_nb.events.senders import Sender, unsourced
 from stream_nb.model.input.features import Flat, pack, spelled
 from stream_nb.records import Record, Rejection
 from stream_nb.settings import Settings
@@ -133,7 +134,8 @@ class _Columns:
         self._faults: dict[int, BadEvent] = {}
         self._flat, self._sources = [False] * len(records), [name] * len(records)
         self._unchanged: list[tuple[str, ...]] = [()] * len(records)
-        self._tombstones, self._whole = [False] * len(records), [False] * len(records)
+        self._tombstones = [False] * len(records)
+        self._senders: list[Sender | None] = [None] * len(records)
         self._parts = self._parse()
 
     def events(self) -> tuple[EventColumns, list[Rejection]]:
@@ -146,8 +148,7 @@ class _Columns:
         lack_ids = [False] * len(ids) if all(ids) else [key is None for key in ids]
         distinct, sort_numbers = _distinct_rows(
             *(labels, self._sources, dated, [each.explain for each in parts], widths),
-            *(self._flat, self._whole),
-            *(self._unchanged, lack_ids, retracts, self._tombstones),
+            *(self._flat, self._senders, self._unchanged, lack_ids, retracts, self._tombstones),
         )
         sorts = [_sort(*values) for values in distinct]
         for number, sort in enumerate(sorts):
@@ -185,7 +186,7 @@ class _Columns:
         if (parts := schema.parts(record)) is None:
             self._tombstones[place] = True
             return _TOMBSTONE
-        self._flat[place], self._whole[place] = parts.flat and not parts.whole, parts.whole
+        self._flat[place], self._senders[place] = parts.flat, parts.sender
         if parts.source is not None and (parts.label is not None or parts.retract):
             self._sources[place] = schema.source(parts.source) or self._name
         return parts
@@ -196,6 +197,10 @@ class _Columns:
             unchecked = (n for n, own in enumerate(parts) if type(own) is not FoundParts)
             odd = [n for n in unchecked if type(ids[n]) is not str]
             self._mend(ids, odd, lambda place: schema.id(ids[place], self._records[place]))
+        for place, own in enumerate(self._senders) if schema.has_senders else ():
+            if type(key := ids[place]) is str and not (own and own.is_sure):
+                ids[place], named = unsourced(key)
+                self._senders[place] = named or own
         return ids
 
     def _labels(self) -> list[str | None]:
@@ -297,7 +302,7 @@ def _sort(
     explain: bool | None,
     width: int,
     flat: bool,
-    whole: bool,
+    sender: Sender | None,
     unchanged: tuple[str, ...],
     lacks_id: bool,
     retract: bool | None,
@@ -306,9 +311,9 @@ def _sort(
     if width == _NO_FEATURES:
         kind = Kind.TOMBSTONE if is_tombstone else Kind.WITHDRAWAL if retract else Kind.LABEL
         label, source = None if retract else label, "" if is_tombstone else source
-        return Sort(kind, label, source, dated, lacks_id=lacks_id)
+        return Sort(kind, label, source, dated, sender=sender, lacks_id=lacks_id)
     kind, source = (Kind.UNLABELLED, "") if label is None else (Kind.LABELLED, source)
-    form = width, explain is True, unchanged, flat, whole
+    form = width, explain is True, unchanged, flat, sender
     return Sort(kind, label, source, dated, *form, lacks_id=lacks_id)
 
 

@@ -12,13 +12,14 @@ import numpy as np
 
 from stream_nb.compiled import Array
 from stream_nb.events.event import Event, Id, Kind
+from stream_nb.events.senders import Sender
 from stream_nb.records import Record
 
 Item = TypeVar("Item")
 
 NUMBERED = b"\xff"  # begins an id that a backtest made up, as no UTF-8 text does
 
-_AFTER_TIME = "dated", "source", "width", "explain", "unchanged", "flat", "whole"  # in an Event
+_AFTER_TIME = "dated", "source", "width", "explain", "unchanged", "flat", "sender"  # in an Event
 
 
 class Sort(NamedTuple):
@@ -32,7 +33,7 @@ class Sort(NamedTuple):
     explain: bool = False
     unchanged: tuple[str, ...] = ()
     flat: bool = False
-    whole: bool = False
+    sender: Sender | None = None
     learn: bool = True
     lacks_id: bool = False
     unanswered: bool = True  # no other worker has predicted it
@@ -59,7 +60,7 @@ class EventColumns(Sequence[Event]):
         found = [
             numbers[
                 *(event.kind, event.label, event.source, event.dated, event.width),
-                *(event.explain, event.unchanged, event.flat, event.whole, event.learn),
+                *(event.explain, event.unchanged, event.flat, event.sender, event.learn),
                 *(event.id is None, event.served is None, event.taken_from is None),
             ]
             for event in events

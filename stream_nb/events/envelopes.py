@@ -1,7 +1,6 @@
 """Envelopes: what Kafka Connect, Debezium and CloudEvents put around the data."""
 
 import base64
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +14,6 @@ from stream_nb.settings.events import Envelope
 
 _ROW_CHANGES = ("c", "u", "r")  # create, update, and a snapshot's read
 _OTHER_CHANGES = ("d", "t", "m")  # delete, truncate, and a message in the log
-_REMEMBERED_IDS = 100_000
 
 
 class Opened(NamedTuple):
@@ -25,32 +23,6 @@ class Opened(NamedTuple):
 
 class WrongEnvelope(Exception):
     """Says what the record was expected to be."""
-
-
-class Senders:
-    """Keeps apart the CloudEvents of different sources that have the same id.
-
-    Labels name an event by its id alone, so only an id that is taken becomes "SOURCE ID".
-    """
-
-    def __init__(self) -> None:
-        self._sources = OrderedDict[tuple[str, str], tuple[str, ...]]()
-
-    def id(self, key: str, source: str, tenant: str, is_event: bool) -> str:
-        """Returns the id under which an event is kept, or that of the event that a label means."""
-        named, _, rest = key.partition(" ")
-        if not is_event and named in self._sources.get((tenant, rest), ()):
-            source, key = named, rest
-        sources = self._sources.get((tenant, key), ())
-        if is_event and source not in sources:
-            self._sources[tenant, key] = sources = (*sources, source)
-            if len(self._sources) > _REMEMBERED_IDS:
-                self._sources.popitem(last=False)
-        if len(sources) > 1 and source not in sources:
-            raise BadEvent(
-                "bad_event", 'several sources have used its "id"; give it as "SOURCE ID"'
-            )
-        return f"{source} {key}" if source in sources[1:] else key
 
 
 def recognise(record: Record, body: Body | None = None) -> Envelope | None:

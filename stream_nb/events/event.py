@@ -4,6 +4,7 @@ from enum import IntEnum
 
 import msgspec
 
+from stream_nb.events.senders import Sender, sourced
 from stream_nb.records import Record
 
 
@@ -32,13 +33,17 @@ class Event(msgspec.Struct, gc=False):
     explain: bool = False
     unchanged: tuple[str, ...] = ()  # features that a change feed left out, as they stayed the same
     flat: bool = False  # its features stood beside its label, and not in an object of their own
-    whole: bool = False  # its envelope shows that it is an event, and no label with extra fields
+    sender: Sender | None = None
     learn: bool = True  # false: its label is held against the prediction, and teaches nothing
     # Set by the join, for a label that a backtest takes out of this event and delivers later:
     version: int = 0  # which of the events under its id it met, counted from 0
     is_first: bool = False  # it was that event's first record
     taken_from: "Event | None" = None  # on such a label: the event that it left without one
     served: bytes | None = None  # if another worker has predicted it already
+
+    @property
+    def whole_id(self) -> Id | None:
+        return sourced(self.id, self.sender) if self.sender and self.sender.is_sure else self.id
 
     @property
     def label_follows(self) -> bool:

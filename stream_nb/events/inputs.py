@@ -28,6 +28,10 @@ def schema_of(settings: Settings, name: str) -> EventSettings:
     return settings.events.model_copy(update=given)
 
 
+def has_senders(settings: Settings) -> bool:
+    return any(schema_of(settings, own).envelope == "cloudevents" for own in ("", *settings.inputs))
+
+
 def role_of(settings: Settings, name: str) -> Role:
     return settings.inputs[name].role if name in settings.inputs else "mixed"
 

@@ -7,13 +7,14 @@ from typing import Annotated, Any
 import msgspec
 
 from stream_nb.errors import BadEvent, quoted
-from stream_nb.events.envelopes import OPENERS, Senders, WrongEnvelope
+from stream_nb.events.envelopes import OPENERS, WrongEnvelope
 from stream_nb.events.formats.connect import UNCHANGED, marked, payload_of
 from stream_nb.events.formats.defaults import Default, WithDefaults, settled
 from stream_nb.events.formats.deserializer import Deserializer, key_text
 from stream_nb.events.formats.json import embedded
-from stream_nb.events.inputs import role_of, schema_of, section_of
+from stream_nb.events.inputs import has_senders, role_of, schema_of, section_of
 from stream_nb.events.paths import Body, by_path, find, take
+from stream_nb.events.senders import Sender
 from stream_nb.events.time import DAY, DAY_OR_MONTH, AmbiguousCell, Times
 from stream_nb.model.input.conversion import Converter
 from stream_nb.model.input.features import Scalar, flattened, spelled
@@ -53,7 +54,7 @@ class FoundParts(Parts):
     source: Any = None
     tenant: Any = None
     flat: bool = False  # it has no `features` object, so its other fields stand in
-    whole: bool = False  # its id is a CloudEvent's own, which no label repeats
+    sender: Sender | None = None
 
 
 _parse_usual = msgspec.json.Decoder(Parts).decode
@@ -68,8 +69,8 @@ class Schema:
         self.only_labels = role_of(settings, name) == "labels"
         self.known_labels: dict[Scalar, str] = {}  # as written, and as learned
         self.times = Times(settings.source.time_format, unit=keys.time_unit)
-        self._senders = Senders() if (keys.envelope, keys.id) == ("cloudevents", "id") else None
-        self._is_whole = False  # the latest record is
+        self.has_senders = has_senders(settings)
+        self._sender: Sender | None = None  # of the latest record; sure, if the id is its own
         self._deserializer = deserializer
         self._warn = warn
         self._ignores = Converter(settings.features).ignores
@@ -99,13 +100,14 @@ class Schema:
             parts.source = take(body, source_path, None)
         elif LABEL_SOURCE in body and (parts.label is not None or body.get("retract")):
             parts.source = body.pop(LABEL_SOURCE)
-        parts.whole = self._is_whole
         if self.keys.tenant:
             parts.tenant = self._tenant_in(body)
         features = body.pop("features", None)
         if "retract" in body or "explain" in body:
             parts.explain, parts.retract = _switch(body, "explain"), _switch(body, "retract")
         self.usual = self._may_be_usual and not body and parts.source is None
+        if (sender := self._sender) and (parts.label is not None or parts.retract):
+            parts.sender = Sender(sender.name, False)
         if parts.retract or self.only_labels:
             return parts
         if features is None:
@@ -114,6 +116,8 @@ class Schema:
             parts.features = flattened(features)
         else:
             raise BadEvent("bad_event", '"features" must be an object of names and values')
+        if sender and sender.is_sure and parts.features:
+            parts.sender, parts.flat = sender, False
         return parts
 
     def body(self, record: Record) -> Body | None:
@@ -159,7 +163,9 @@ class Schema:
 
     def _completed(self, data: Body, attributes: Body) -> Body:
         """A part that the data lacks may be in its envelope, of which nothing is a feature."""
-        has_id = "id" in data
+        if (self.keys.envelope, self.keys.id) == ("cloudevents", "id"):
+            name = _text(attributes.get("source") or "", "bad_event", "source", MAX_ID)
+            self._sender = Sender(name, "id" not in data) if name else None
         for path in self.paths:
             lacking = find(data, path, _ABSENT) is _ABSENT
             if lacking and (value := find(attributes, path)) is not None:
@@ -167,14 +173,6 @@ class Schema:
         if find(data, self.keys.time) in (None, "") and attributes.get("time") is not None:
             take(data, self.keys.time)
             data[self.keys.time] = attributes["time"]
-        self._is_whole = False
-        if self._senders and type(data.get("id")) in (str, int):
-            fields = () if has_id or self.only_labels else self.features_of(data)
-            self._is_whole = is_event = any(
-                name not in ("retract", LABEL_SOURCE) for name in fields
-            )
-            tenant, source = find(data, self.keys.tenant or ""), attributes.get("source")
-            data["id"] = self._senders.id(str(data["id"]), str(source), str(tenant), is_event)
         return data
 
     def _settled(self, body: Body) -> Body:

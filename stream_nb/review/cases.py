@@ -62,7 +62,8 @@ def cases_in(table: Table, rows: Array, engine: Engine) -> Iterator[Case]:
     own, model = table.rows.take(rows), engine.model
     stored, ids = Stored(table.served_of(own)), [str(table.id_of(row)) for row in rows.tolist()]
     is_asked = stored.marks["is_awaited"] & (own["state"] != CONFIRMED)
-    is_audited = Sampling(engine.settings).draw(ids, np.arange(len(ids)))
+    bare = [table.bare_id_of(row)[0] for row in rows.tolist()]
+    is_audited = Sampling(engine.settings).draw(bare, np.arange(len(ids)))
     shares = np.zeros((len(ids), 1 + len(model.classes)))
     for key in filter(None, set(champions := stored.champions())):
         answered = np.array([champion == key for champion in champions])

@@ -98,14 +98,14 @@ class LiveSource(Source):
             for event in events:
                 self.check_class(event.id, event.label)
                 with self.lock:
-                    own = self.queue.partition_of(str(event.id))
+                    own = self.queue.partition_of(str(event.whole_id))
                 partition = own if own is not None and own < self._partitions else None
                 key, value = unscoped(str(event.id))[1].encode(), event.record.value
                 outgoing.append(Outgoing(self._topic, value, key, [_FROM_REVIEW], partition))
             self._send(outgoing)
             with self.lock:
                 for event in events:
-                    case, verdict = self.queue.get(str(event.id)), _verdict(event)
+                    case, verdict = self.queue.get(str(event.whole_id)), _verdict(event)
                     if case and [last[:2] for last in case.history[-1:]] != [verdict[:2]]:
                         self.queue.expect(case.id, verdict)
 
@@ -149,7 +149,7 @@ class LiveSource(Source):
             state, queue = reader.state, Queue(self.tenant)
             stores, shape = _Stores(state, queue), self._shape(broker, state)
             for event in self._unread(broker, state, answered := self._ends(broker)):
-                queue.expect(str(event.id), _verdict(event))
+                queue.expect(str(event.whole_id), _verdict(event))
             changes.assign(firsts := broker.first_offsets(stores.places))
             ends, checked = broker.end_offsets(stores.places), time.monotonic()
             while not stop.is_set():

@@ -29,6 +29,7 @@ from stream_nb.engine.store.records import EARLY
 from stream_nb.engine.store.retention import Retention
 from stream_nb.errors import BadEvent, InputError, Unavailable, printable, quoted
 from stream_nb.events.event import Event, Kind
+from stream_nb.events.senders import Namesakes
 from stream_nb.model.input.embedding import Embedder
 from stream_nb.model.input.features import shown
 from stream_nb.records import Record, Rejection
@@ -69,6 +70,7 @@ class LogSource(Source):
         self._format = AnswerFormat(self.settings, str(labels), is_topic=False)
         self._format.check()
         self._unencoded: list[str] = []
+        self._namesakes = Namesakes()
         self._is_saved = self._has_made_ids = self._has_own_labels = False
 
     @property
@@ -145,13 +147,15 @@ class LogSource(Source):
         for batch in reader.batches():
             events += len(batch)
             self._has_own_labels |= any(event.label is not None for event in batch)
+            for event in batch:
+                self._namesakes.add(event.id, event.sender if event.features else None)
             self._enqueue([event for event in batch if event.kind is Kind.UNLABELLED])
             self._learn(event for event in batch if event.kind is Kind.LABELLED)
             labels += (event for event in batch if event.kind in (Kind.LABEL, Kind.WITHDRAWAL))
         self._notes.sum_up()
         if not events:
             raise InputError(printable(f"{', '.join(self._names)}: no line is a usable event"))
-        if strays := {own.id for own in answers if not self.queue.get(str(own.id))}:
+        if strays := {own.whole_id for own in answers if not self.queue.get(str(own.whole_id))}:
             self._notes.warn(
                 printable(f"{self._path} has answers for {plural(len(strays), 'event')} that the ")
                 + "log lacks; if its ids or fields have changed, those may be labelled twice"
@@ -212,9 +216,9 @@ class LogSource(Source):
             table, rows = plan.table, plan.table.rows
             (own,) = np.nonzero((rows["written"] > 0) & (rows["state"] > EARLY) & ~rows["retired"])
             for case in cases_in(table, own[rows["written"][own].argsort()], engine):
-                case.time, case.is_asked = cases[case.id].time, True
-                case.is_audited = cases[case.id].is_audited
-                self.queue.put([(case, Place())])
+                if before := cases.get(case.id):  # or else it only got a namesake
+                    case.time, case.is_asked, case.is_audited = before.time, True, before.is_audited
+                    self.queue.put([(case, Place())])
             self._is_saved = False
         if refit := engine.refit_ahead():
             engine.run(refit)
@@ -224,9 +228,14 @@ class LogSource(Source):
 
         It notes in `cases` what each id's case was before.
         """
-        for event in events:
-            key = event.id
-            event = replace(event, time=None, dated=False) if event.time is not None else event
+        for given in events:
+            try:
+                sender = self._namesakes.meant(given.id, given.sender)
+            except BadEvent as fault:
+                self._notes.reject([Rejection(given.record, fault.reason, str(fault))])
+                continue
+            event = replace(given, time=None, dated=False, sender=sender)
+            key = event.whole_id
             if not isinstance(key, str) or key in cases:
                 yield event
             elif (case := self.queue.get(key)) and not case.history and event.label is not None:
@@ -277,7 +286,7 @@ class LogSource(Source):
 def _id_of(event: Event) -> str:
     """Copies of an event without an id are one case, whatever their places in the log."""
     made = MADE_ID + hashlib.sha256(event.features or b"").hexdigest()[:20]
-    return scoped(tenant_of(event.features or b""), made) if event.id is None else str(event.id)
+    return str(event.whole_id or scoped(tenant_of(event.features or b""), made))
 
 
 @contextmanager

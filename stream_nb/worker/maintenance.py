@@ -10,6 +10,7 @@ from stream_nb.changelog.commands import Command
 from stream_nb.engine.backfill import backfill
 from stream_nb.engine.repair import Erase, Report, repair
 from stream_nb.engine.routing import owners_of
+from stream_nb.engine.store.records import bare_ids
 from stream_nb.worker.committer import Committer
 from stream_nb.worker.trimming import Trimmer
 
@@ -79,7 +80,8 @@ class Maintenance:
         """Passes on what the store remembers from another way of routing."""
         state, owners = self._state, self._state.owners
         for table in state.engine.partitions[number].store.tables():
-            is_astray = (owners_of(table.ids, owners) != number) & (table.ids.sizes > 0)
+            ids = bare_ids(table.rows, table.ids)
+            is_astray = (owners_of(ids, owners) != number) & (ids.sizes > 0)
             if is_astray.any():
                 with self._transaction() as transaction:
                     transaction.move(number, table, np.flatnonzero(is_astray))

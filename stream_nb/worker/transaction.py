@@ -19,7 +19,7 @@ from stream_nb.engine.results import Result
 from stream_nb.engine.routing import owners_of
 from stream_nb.engine.spans import Spans
 from stream_nb.engine.store import records as stored
-from stream_nb.engine.store.records import Table
+from stream_nb.engine.store.records import Table, bare_ids
 from stream_nb.events.builder import EventBuilder
 from stream_nb.events.columns import EventColumns, picked
 from stream_nb.events.event import Event, Kind
@@ -186,7 +186,7 @@ class Transaction:
             self._send(writer, owner, Forwards(list(map(repartition.packed, events))))
 
     def _send_remembered(self, number: int, table: Table, rows: Array) -> None:
-        owners = owners_of(table.ids.take(rows), self._state.owners)
+        owners = owners_of(bare_ids(table.rows, table.ids).take(rows), self._state.owners)
         for owner in np.unique(owners).tolist():
             self._send(number, owner, Forwards([], moving.packed(table, rows[owners == owner])))
 

@@ -9,14 +9,12 @@ import duckdb
 import pytest
 
 from stream_nb.errors import InputError
-from stream_nb.events.builder import EventBuilder
 from stream_nb.events.event import Kind
 from stream_nb.settings import Settings
 from stream_nb.sources.infer.draft import draft_config
 from stream_nb.sources.infer.labels import label_warnings
 from tests.events.building import NOON, builder_for, decoded, features, record_of
-from tests.events.envelopes import ATTRIBUTES, change
-from tests.support.engine import Stream
+from tests.events.envelopes import change
 
 MARK = "__debezium_unavailable_value"
 
@@ -174,34 +172,6 @@ def test_a_draft_learns_from_the_values_before_a_mark(write, backtest):
 def test_mongodbs_older_binary_is_an_id():
     row = {"_id": {"$binary": "QUJD", "$type": "04"}, "a": 1}
     assert decoded(row, events={"id": "_id"}).id == "QUJD"
-
-
-def test_a_cloud_event_is_its_source_and_its_id():
-    sent = [
-        ("/a", "1", {"text": "x"}),
-        ("/b", "1", {"text": "y"}),
-        ("/b", "2", {"text": "z"}),
-        ("/a", "1", {"text": "x"}),
-        *(("/desk", "9", {"id": key, "label": "k"}) for key in ("2", "/a 1", "/b 1", "1")),
-        ("/b", "3", {"id": 1, "label": "k"}),
-    ]
-    events, (rejection,) = builder_for(events={"envelope": "cloudevents"}).build(
-        record_of(ATTRIBUTES | {"source": source, "id": key, "data": data})
-        for source, key, data in sent
-    )
-    assert events.ids == ["1", "/b 1", "2", "1", "2", "1", "/b 1", "/b 1"]
-    assert "several sources" in rejection.detail
-
-
-def test_another_sources_event_relabels_nothing_in_a_process_that_never_saw_the_first():
-    stream = Stream(events={"envelope": "cloudevents"})
-    for source, data in (
-        ("/a", {"frage": "x y", "label": "p"}),
-        ("/b", {"ort": "z", "label": "q"}),
-    ):
-        stream.builder = EventBuilder(stream.model.settings)
-        stream.send(ATTRIBUTES | {"source": source, "id": "1", "data": data})
-    assert stream.model.classes.labels.tolist() == [1, 1]
 
 
 def test_a_folder_is_a_column_in_any_role(read, write, tmp_path):

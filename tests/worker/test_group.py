@@ -8,6 +8,7 @@ import pytest
 
 from stream_nb import modelfile
 from stream_nb.changelog.reader import StateReader
+from tests.engine.join import test_senders as senders
 from tests.support.engine import Stream, counts
 from tests.support.events import labelled
 from tests.support.workers import eventually
@@ -63,6 +64,23 @@ def test_remembered_events_survive_a_rebalance_and_a_restart(make_group):
     results = {it: third.metric("labels_total", result=it) for it in ("joined", "repeated")}
     assert results == {"joined": 150, "repeated": 1}
     assert counts(group.model()) == counts(replayed([events[0], *events[2:]]))
+
+
+def test_cloud_events_with_one_id_stay_apart_across_workers_and_a_crash(make_group):
+    group, envelope = make_group(partitions=2), "events.envelope=cloudevents"
+    workers = [group.start(envelope), group.start(envelope)]
+    share_out(workers, 1, 1)
+    for partition in (0, 1):
+        group.send(*senders.EVENTS[partition::2], partition=partition)
+    eventually(lambda: len(group.predictions()) == len(senders.EVENTS))
+    for worker in workers:
+        worker.kill()
+    group.start(envelope).wait_metric("remembered_events", len(senders.EVENTS))
+    group.send(*senders.NAMED[:30], *senders.FROM_SOURCE[30:], senders.desk("0", "x"))
+    eventually(lambda: group.read(group.kafka.dead_letters))
+    group.workers[-1].wait_metric("learned_events", len(senders.KNOWN))
+    assert counts(group.model()) == senders.learned(*senders.KNOWN)
+    assert sorted(it["id"] for it in group.predictions()) == sorted(it[1] for it in senders.KNOWN)
 
 
 def test_a_backlog_of_labels_far_beyond_the_cap_still_joins(two_topics, client):

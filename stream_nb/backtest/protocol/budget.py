@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from stream_nb.engine.engine import Engine
 from stream_nb.engine.sampling import Sampling
 from stream_nb.engine.selection import Selector
-from stream_nb.errors import InputError
+from stream_nb.errors import BadEvent, InputError
 from stream_nb.events.event import Event, Id, Kind
+from stream_nb.events.senders import Namesakes
 from stream_nb.records import Record
 from stream_nb.tenancy import tenant_of
 
@@ -28,21 +29,25 @@ class Budget:
         self._labels, self._engine = labels, engine
         self._selector = Selector(self._features, seed)
         self._events: dict[Id, Event] = {}
-        self._truths: dict[Id, str | None] = {}
+        self._namesakes, self._answers = Namesakes(), list[Event]()
 
     def gather(self, events: Iterable[Event]) -> None:
         """Takes the events to choose from, and the labels that a reviewer would give them."""
         for event in events:
             key = len(self._events) if event.id is None else event.id
+            place = Record(b"", event.record.source, event.record.offset)
             if event.features is not None:
-                place = Record(b"", event.record.source, event.record.offset)
-                self._events[key] = replace(event, record=place, time=None, dated=False)
+                self._namesakes.add(key, event.sender)
+                kept = replace(event, record=place, time=None, dated=False)
+                self._events[event.whole_id or key] = kept
             if event.kind not in (Kind.UNLABELLED, Kind.TOMBSTONE):
-                self._truths[key] = event.label
+                answer = Event(place, Kind.LABEL, key, label=event.label, sender=event.sender)
+                self._answers.append(answer)
 
     def chosen(self) -> Iterator[Event]:
         """Gives labelled events. Each must have been learned before the next is taken."""
-        keys = [key for key in self._events if self._truths.get(key) is not None]
+        truths = {self._meant(answer): answer.label for answer in self._answers}
+        keys = [key for key in self._events if truths.get(key) is not None]
         ids = [self._events[key].id for key in keys]
         drawn = Sampling(self._engine.settings).draw(ids, np.arange(len(ids)))
         for key, is_audited in zip(keys, drawn.tolist(), strict=True):
@@ -52,7 +57,13 @@ class Budget:
             if (choice := self._selector.choose(self._engine.model)) is None:
                 return
             self._selector.remove(choice)
-            yield replace(self._events[choice], kind=Kind.LABELLED, label=self._truths[choice])
+            yield replace(self._events[choice], kind=Kind.LABELLED, label=truths[choice])
+
+    def _meant(self, answer: Event) -> Id | None:
+        try:
+            return replace(answer, sender=self._namesakes.meant(answer.id, answer.sender)).whole_id
+        except BadEvent as fault:
+            raise InputError(f"{answer.record.place}: {fault}") from None
 
     def _features(self, keys: list[Id]) -> list[bytes]:
         """Only the events that are looked at are encoded, and each of them once."""

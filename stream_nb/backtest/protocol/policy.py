@@ -15,6 +15,7 @@ from stream_nb.engine.engine import Engine
 from stream_nb.engine.results import Result
 from stream_nb.errors import InputError
 from stream_nb.events.event import Event, Id
+from stream_nb.events.senders import sourced
 
 
 class _Served(msgspec.Struct, gc=False):
@@ -72,7 +73,7 @@ class Policy:
         for event, answer, is_kept in each:
             if is_kept and event.id is not None:
                 served = _Served(answer, event.label is not None)
-                self._latest[event.id] = served
+                self._latest[event.id] = self._latest[event.whole_id or event.id] = served
                 if id(event) in self._foreseen:
                     served.given = self._foreseen[id(event)]
                 elif event.label_follows:
@@ -83,7 +84,11 @@ class Policy:
 
     def _gives(self, label: Event) -> bool:
         assert label.id is not None
-        served = self._awaited.pop(id(label.taken_from), None) or self._latest.get(label.id)
+        served = (
+            self._awaited.pop(id(label.taken_from), None)
+            or (label.sender and self._latest.get(sourced(label.id, label.sender)))
+            or self._latest.get(label.id)
+        )
         if served is None:
             return True  # it came before its event, so no prediction can have prompted it
         served.given |= self._asks_for(label, served.answer)

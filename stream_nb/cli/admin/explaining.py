@@ -14,6 +14,8 @@ from stream_nb.engine.routing import owners_of
 from stream_nb.engine.served import Stored
 from stream_nb.engine.store.records import State, Table, encoded_ids
 from stream_nb.errors import InputError, listed, quoted
+from stream_nb.events.inputs import has_senders
+from stream_nb.events.senders import AMBIGUOUS, unsourced
 from stream_nb.kafka.interface import Broker
 from stream_nb.model.input.features import shown
 from stream_nb.model.inspect.explanation import explain
@@ -28,7 +30,9 @@ def account_of(
     broker: Broker, settings: Settings, event_id: str, versus: str | None, tenant: str | None = None
 ) -> Account:
     """Its keys are those of `explain --json`, and kept for good."""
-    ids = encoded_ids([scoped(tenant, event_id.encode(errors="replace").decode())])
+    whole = scoped(tenant, event_id.encode(errors="replace").decode())
+    bare, sender = unsourced(whole) if has_senders(settings) else (whole, None)
+    ids = encoded_ids([bare, whole])
 
     def holders(state: GroupState) -> Collection[int]:
         check_tenant(state.engine.model, tenant, is_needed=True)
@@ -39,8 +43,15 @@ def account_of(
     with restored(broker, settings, holders) as reader:
         engine = reader.state.engine
         stores = (partition.store for partition in engine.partitions.values())
-        tables = [store.load(store.find(store.keys(ids)))[0] for store in stores]
-    if not (found := [table for table in tables if table.rows["state"].any()]):
+        tables = [
+            store.load(locator)[0]
+            for store in stores
+            for locator in np.unique(store.find(store.keys(ids)))[:, None]
+        ]
+    found = [table for table in tables if table.rows["state"].any()]
+    if not sender and any(table.rows["shared"][0] for table in found):
+        raise InputError(f"{quoted(event_id)}: {AMBIGUOUS}")
+    if not (found := [table for table in found if not sender or table.id_of(0) == whole]):
         raise InputError(
             f"the group {settings.kafka.group} does not remember the id {quoted(event_id)}: it was "
             "never read, has been erased, or is older than labels.window or labels.keep"

@@ -10,6 +10,7 @@ from stream_nb.compiled import Array
 from stream_nb.engine.join import clock, layout, matching, misses, transitions
 from stream_nb.engine.join.layout import INPUT, LABEL, LABEL_RESULTS, SKIP, Batch, Rules
 from stream_nb.engine.join.matching import Likeness
+from stream_nb.engine.join.naming import Naming, sourced_ids
 from stream_nb.engine.join.plan import Plan
 from stream_nb.engine.partition import PartitionState
 from stream_nb.engine.spans import Spans, chained
@@ -20,11 +21,14 @@ from stream_nb.engine.store.records import (
     NONE,
     WAITING,
     Table,
+    encoded_ids,
+    finding_ids,
 )
 from stream_nb.engine.store.store import WAITING_LOG
 from stream_nb.errors import BadEvent
 from stream_nb.events.columns import EventColumns, Sort
 from stream_nb.events.event import Event, Kind
+from stream_nb.events.senders import AMBIGUOUS
 from stream_nb.model.input.features import has_embeddings
 from stream_nb.model.model import Model
 from stream_nb.records import Rejection
@@ -39,6 +43,7 @@ _REFUSALS = {
     layout.FORGOTTEN: BadEvent(
         "bad_label", "its event has been forgotten; raise labels.max_disk_bytes"
     ),
+    layout.AMBIGUOUS: AMBIGUOUS,
 }
 
 
@@ -62,22 +67,32 @@ class Join:
         readings = self._read_clock(times, events.timestamps, limits)
 
         # Everything that the batch can touch is loaded at once.
-        keys, has_id = store.keys(ids), ids.sizes > 0
+        has_senders = any(sort.sender for sort in events.sorts)
+        names = chained(ids, sourced_ids(events)) if has_senders else ids
+        keys, has_id = store.keys(names), names.sizes > 0
         due, scanned_to = self._due(readings)
         wanted = [np.where(has_id, store.find(keys), NONE), due, self._doubted(readings)]
         if not all(sort.is_as_sent for sort in events.sorts):
             versions = [event.taken_from.version + 1 if event.taken_from else 0 for event in events]
-            wanted.append(store.find(store.keys(ids, np.array(versions))))
+            whole = encoded_ids([event.whole_id for event in events]) if has_senders else ids
+            wanted.append(store.find(store.keys(whole, np.array(versions))))
         loaded, places = store.load(np.concatenate(wanted))
         found, timers, _, *retired = np.split(places, np.cumsum([*map(len, wanted[:-1])]))
 
-        table = _with_spare_rows(loaded, events, ids)
+        # An input with a sender has two rows, and either may retire an event to its spare one.
+        table = _with_spare_rows(loaded, EventColumns.of(), names) if has_senders else loaded
+        table = _with_spare_rows(table, events, ids)
         inputs = _inputs(events, table, has_features)
-        inputs["row"] = _rows(table, found, keys, has_id)
+        rows = _rows(table, len(loaded), found, keys, has_id)
+        inputs["row"], naming = rows[: len(events)], None
+        if has_senders or loaded.rows["sender_size"].any():
+            naming = Naming(table, inputs, rows[len(events) :])
         if retired:
             _link_taken_labels(events, inputs, retired[0])
         _number_features_alike(table, inputs)
         plan = self._run(events, table, inputs, readings, timers)
+        if naming:
+            naming.finish()
 
         unfired = due[self._cursor["first_timer"][0] :]
         self._state.bookmarks.due_from = int(unfired[0]) >> 1 if len(unfired) else scanned_to
@@ -247,7 +262,8 @@ class Join:
             if has_embeddings(known):  # so that it is not encoded again
                 record["features"] = remembered["features"]
             return layout.REPEAT
-        is_other = event.whole and not matching.share_a_field(known, given)
+        # A CloudEvent with an id of its own is no label, also to an event kept without a sender.
+        is_other = record["is_sure"] and not (event.flat or matching.share_a_field(known, given))
         if event.kind is Kind.LABELLED and likeness is not Likeness.DIFFERS and not is_other:
             return LABEL
         if likeness is Likeness.BLANK:
@@ -300,6 +316,7 @@ class Join:
 
 _BLANK_INPUT = np.zeros(1, INPUT)
 _BLANK_INPUT[["label", "features", "served", "taken_from", "retired_row", "result"]] = NONE
+_BLANK_INPUT["apart_row"] = NONE
 _BLANK_INPUT[["given", "date", "delay"]] = np.nan
 
 
@@ -313,7 +330,8 @@ def _with_spare_rows(loaded: Table, events: EventColumns, ids: Spans) -> Table:
     if not all(sort.unanswered for sort in events.sorts):
         served = Spans.of([event.served or b"" for event in events])
     table.ids, table.served = chained(loaded.ids, ids), chained(loaded.served, served)
-    table.features, table.names = loaded.features + events.features, loaded.names
+    table.features = loaded.features + (events.features or [b""] * len(ids.starts))
+    table.names = loaded.names
     return table
 
 
@@ -332,6 +350,7 @@ def _inputs(events: EventColumns, table: Table, has_features: Array) -> Array:
             *(place_of(sort.label), place_of(sort.source), sort.width, not sort.lacks_id),
             *(sort.dated, sort.learn, sort.kind is Kind.UNLABELLED, bool(sort.unchanged)),
             *(label_follows, SKIP if sort.kind is Kind.TOMBSTONE else LABEL, sort.unanswered),
+            bool(sort.sender and sort.sender.is_sure and not sort.lacks_id),
         )
 
     by_sort = _BLANK_INPUT.repeat(len(events.sorts))
@@ -339,7 +358,7 @@ def _inputs(events: EventColumns, table: Table, has_features: Array) -> Array:
         [
             *("label", "source", "width", "has_id"),
             *("dated", "learn", "awaits_label", "is_partial"),
-            *("label_follows", "arrival", "served"),
+            *("label_follows", "arrival", "served", "is_sure"),
         ]
     ] = list(map(columns, events.sorts))
     inputs, own = by_sort.take(events.sort_numbers), np.arange(len(table) - len(events), len(table))
@@ -350,14 +369,15 @@ def _inputs(events: EventColumns, table: Table, has_features: Array) -> Array:
     return inputs
 
 
-def _rows(table: Table, found: Array, keys: Array, has_id: Array) -> Array:
+def _rows(table: Table, first_spare: int, found: Array, keys: Array, has_id: Array) -> Array:
     """Returns each input's row: its id's loaded one, or else the spare one of the id's first."""
-    own = np.arange(len(table) - len(keys), len(table))
+    own = first_spare + np.arange(len(keys))
     _, firsts, which = np.unique(keys, True, True)
     rows = np.where(has_id, own[firsts][which], own)
     (known,) = np.nonzero(found >= 0)
     # Among billions of ids, two may have one key.
-    known = known[table.ids.take(found[known]).hashes() == table.ids.take(own[known]).hashes()]
+    ids = finding_ids(table.rows, table.ids)
+    known = known[ids.take(found[known]).hashes() == ids.take(own[known]).hashes()]
     rows[known] = found[known]
     return rows
 

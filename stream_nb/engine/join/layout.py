@@ -33,7 +33,7 @@ LABEL_RESULTS = (
 )
 INLINE, JOINED, HELD, REPEATED, CORRECTED, RETRACTED, OUTRANKED = range(7)
 # Why a record was refused.
-NO_ROOM_FOR_CLASS, NOTHING_GIVEN, FORGOTTEN = range(1, 4)
+NO_ROOM_FOR_CLASS, NOTHING_GIVEN, FORGOTTEN, AMBIGUOUS = range(1, 5)
 # Whether a class can be taught: at once, if the model has room for one more, or not at all.
 OPEN, NEW, BARRED = range(3)
 
@@ -45,6 +45,7 @@ INPUT = np.dtype(
         ("given", "f8"),  # its own time, or else Kafka's timestamp, or else NaN
         ("date", "f8"),  # the own time of its label, or NaN
         ("row", "i4"),  # its id's
+        ("apart_row", "i4"),  # that of its id and its sender together, if it has one
         ("label", "i4"),
         ("source", "i4"),
         ("features", "i4"),
@@ -52,6 +53,7 @@ INPUT = np.dtype(
         ("served", "i4"),  # if another worker has predicted it
         ("arrival", "i1"),  # -1 until its features have been held against the remembered ones
         ("has_id", "?"),
+        ("is_sure", "?"),  # the sender is its event's
         ("dated", "?"),
         ("learn", "?"),
         ("awaits_label", "?"),  # it is an event that came without one

@@ -94,7 +94,6 @@ class Plan:
         for place, row, is_due in tasks[["input", "row", "is_due"]].tolist():
             record = self.events[place].record if self.events else Record(b"", "", 0)
             own = self.events and not is_due
-            causes.append(
-                self.events[place] if own else Event(record, Kind.LABEL, self.table.id_of(row))
-            )
+            key = None if own else self.table.bare_id_of(row)[0]
+            causes.append(self.events[place] if own else Event(record, Kind.LABEL, key))
         return causes

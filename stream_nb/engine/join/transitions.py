@@ -15,6 +15,7 @@ import numpy as np
 from stream_nb.compiled import Array, kernel, part
 from stream_nb.engine.join import history
 from stream_nb.engine.join.layout import (
+    AMBIGUOUS,
     AS_SERVED,
     BARRED,
     BLANK,
@@ -130,16 +131,15 @@ def run(batch: Batch) -> int:
 @part
 def _row_for(batch: Batch, record: Row, reading: Row) -> int:
     """Returns the row of the record's event. It also refuses a record that cannot be taken."""
-    rows, cursor, number = batch.rows, batch.cursor[0], int(record.row)
-    row = rows[number]
+    rows, number = batch.rows, int(record.row)
     if record.label >= 0 and not _has_room(batch, record.label):
         record.refusal = NO_ROOM_FOR_CLASS
-    age, labels_since = reading.elapsed - row.seen, cursor.tick - row.tick
-    expired = has_expired(is_kept(row.state, row.outcome), age, labels_since, batch.rules.retention)
-    if row.state != UNKNOWN and record.arrival < DUE and expired:
-        cursor.expired_events += row.state == WAITING
-        cursor.expired_labels += row.state == EARLY
-        _forget(batch, number)
+    if record.arrival < DUE:
+        for own in (record.row, record.apart_row):
+            if own >= 0:
+                _expire(batch, own, reading)
+        number = _among_senders(batch, record, reading)
+    row = rows[number]
     if record.taken_from >= 0:
         taken_from = batch.inputs[record.taken_from]
         record.version, record.is_first = taken_from.version, taken_from.is_first
@@ -153,6 +153,36 @@ def _row_for(batch: Batch, record: Row, reading: Row) -> int:
         if number < 0 or rows[number].state == UNKNOWN:
             record.refusal = FORGOTTEN
     return max(number, 0)
+
+
+@part
+def _expire(batch: Batch, number: int, reading: Row) -> None:
+    row, cursor = batch.rows[number], batch.cursor[0]
+    age, labels_since = reading.elapsed - row.seen, cursor.tick - row.tick
+    expired = has_expired(is_kept(row.state, row.outcome), age, labels_since, batch.rules.retention)
+    if row.state != UNKNOWN and expired:
+        cursor.expired_events += row.state == WAITING
+        cursor.expired_labels += row.state == EARLY
+        _forget(batch, number)
+
+
+@part
+def _among_senders(batch: Batch, record: Row, reading: Row) -> int:
+    """Returns the row of the record's id, unless the record's sender has a row apart."""
+    first, apart = batch.rows[record.row], int(record.apart_row)
+    if first.state == UNKNOWN:
+        first.named, first.shared = NONE, False
+    if apart >= 0 and first.named == apart:
+        return int(record.row)
+    if apart >= 0 and (batch.rows[apart].state != UNKNOWN or (record.is_sure and first.named >= 0)):
+        is_new = record.features >= 0 and batch.rows[apart].state <= EARLY and not record.refusal
+        if is_new and first.state != UNKNOWN:
+            first.shared = True
+            _put(batch, record.row, reading)  # so that it waits as long as the new one
+        return apart
+    if first.shared:
+        record.refusal = AMBIGUOUS
+    return int(record.row)
 
 
 @part
@@ -202,6 +232,8 @@ def _make(batch: Batch, transition: int, number: int, record: Row, reading: Row)
             _note_start(record, row, early, labelled_at - reading.time)
         elif transition != _RESTAND:
             _note_label(record, row, reading, before, waited)
+        if record.is_sure and (starts or row.state == EARLY):
+            row.named = record.apart_row
         if record.has_id or row.learned >= 0:
             _put(batch, number, reading)
 

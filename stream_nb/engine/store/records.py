@@ -17,6 +17,7 @@ from stream_nb.compiled import Array, kernel
 from stream_nb.engine.spans import Spans, chained, interleaved, named, numbered
 from stream_nb.events.columns import NUMBERED, encode_ids, picked
 from stream_nb.events.event import Id
+from stream_nb.events.senders import Sender, unsourced
 from stream_nb.storage.encoding import require
 
 
@@ -41,8 +42,11 @@ _STORED_EVENT = [
     ("features_size", "<u4"),
     ("served_size", "<u4"),
     ("id_size", "<u4"),
-    ("label_size", "<u4"),
-    ("learned_size", "<u4"),
+    ("label_size", "<u2"),
+    ("sender_size", "<u2"),  # the bytes at the end of the id that name its sender
+    ("learned_size", "<u2"),
+    ("apart", "?"),  # another sender had its id first, so only its whole id finds it
+    ("shared", "?"),  # it had the id first, and another sender has used that too
     ("time", "<f8"),  # the event's, as the clock believed it
     ("given", "<f8"),  # the event's, as it came; NaN if it had none
     ("seen", "<f8"),  # the time that had passed on the partition when this was written
@@ -71,6 +75,7 @@ EVENT = np.dtype(
         ("features", "i4"),  # a place in the table's features
         ("served", "i4"),  # a place in its served predictions
         ("older", "i4"),  # the row of the event that had this id before, if the table has it
+        ("named", "i4"),  # the row whose whole id it has; only while senders are joined
         ("written", "i4"),  # the order in which a batch changed its rows, from 1; or else 0
         ("locator", "i8"),  # where the store holds it
     ],
@@ -122,6 +127,10 @@ class Table:
         text = self.ids.data[self.ids.starts[row] : self.ids.ends[row]].tobytes()
         return int(text[1:]) if text.startswith(NUMBERED) else text.decode(errors="replace")
 
+    def bare_id_of(self, row: int) -> tuple[Id, Sender | None]:
+        key = self.id_of(row)
+        return unsourced(str(key)) if self.rows["sender_size"][row] else (key, None)
+
     def features_of(self, row: int) -> bytes | None:
         number = int(self.rows["features"][row])
         return None if number < 0 else self.features[number]
@@ -145,6 +154,16 @@ class Table:
 def encoded_ids(ids: Sequence[Id | None]) -> Spans:
     """An event without an id gets an empty span."""
     return Spans.of_joined(*encode_ids(ids))
+
+
+def bare_ids(rows: Array, ids: Spans) -> Spans:
+    """Returns these rows' ids without their senders."""
+    return ids._replace(ends=ids.ends - rows["sender_size"])
+
+
+def finding_ids(rows: Array, ids: Spans) -> Spans:
+    """Returns as much of these rows' ids as they are found by."""
+    return ids._replace(ends=ids.ends - rows["sender_size"] * ~(rows["apart"] | rows["retired"]))
 
 
 def pack(table: Table, chosen: Array, rows: Array) -> Spans:
@@ -178,7 +197,8 @@ def heads(records: Spans) -> tuple[Array, Spans]:
     require((sizes >= _EVENT_BYTES).all(), "a remembered event is cut off")
     rows = Spans(records.data, starts, starts + _EVENT_BYTES).as_rows(EVENT)
     ends = starts + _EVENT_BYTES + rows["id_size"]
-    require((ends <= records.ends).all(), "a remembered event is cut off")
+    is_sound = (ends <= records.ends) & (rows["sender_size"] <= rows["id_size"])
+    require(is_sound.all(), "a remembered event is cut off")
     return rows, Spans(records.data, starts + _EVENT_BYTES, ends)
 
 

@@ -113,7 +113,7 @@ class EventStore:
         return keys_of(ids.hashes(self._salt), versions)
 
     def keys_of_rows(self, rows: Array, ids: Spans) -> Array:
-        return self.keys(ids, (rows["version"] + 1) * rows["retired"])
+        return self.keys(records.finding_ids(rows, ids), (rows["version"] + 1) * rows["retired"])
 
     def find(self, keys: Array) -> Array:
         """Returns each key's locator, which is twice its record's number plus its log's, or -1."""

@@ -26,7 +26,7 @@ _OLD_MARK = struct.Struct("<d???")
 _UNRECORDED = b"\xff"  # version 1 kept no action
 _WAITING, _LABELLED = 2, 3
 
-_EVENT = struct.Struct("<6I3d3qdq2i3B5?")
+_EVENT = struct.Struct("<4IH2xH2x3d3qdq2i3B5?")
 _LABEL = struct.Struct("<2d2H3?")
 _MARK = struct.Struct("<2dq5?")
 _ENTRY = struct.Struct("<I2Hd?")
