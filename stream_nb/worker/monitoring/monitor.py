@@ -68,7 +68,7 @@ class Histogram:
 class Monitor:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.counters: dict[str, Counter[str]] = defaultdict(Counter)  # by name, then label
         self.histograms = {name: Histogram(edges) for name, edges in _BUCKETS.items()}
         self.tally = Tally()  # by each event's first label
@@ -156,11 +156,11 @@ class Monitor:
     def committed(self, transaction: Transaction, engine: Engine, duration: float) -> None:
         hits, before = engine.model.cap_hits(), self._cap_hits
         self._cap_hits = hits
-        self.observe(engine)
-        for result, _ in transaction.results:
-            self._reviews.add(result)
-        self._show_windows(engine)
-        with self.lock:
+        with self.lock:  # so that no scrape sees half of a commit
+            self.observe(engine)
+            for result, _ in transaction.results:
+                self._reviews.add(result)
+            self._show_windows(engine)
             self.commits += 1
             self.counters["cap_hits"].update(hits - before)
             self.histograms["commit_duration_seconds"].add([duration])
