@@ -101,8 +101,11 @@ def answered_on_the_page(watcher):
     is_due = figures.read_back >= streams.SIMULATED_TICKETS + 150 and not hasattr(watcher, "card")
     if is_due and figures.learned == watcher.demo._reviewer.sent:
         page = watcher.scene.review
-        watcher.card = request(page, "POST", "/next", {"tab": "a"}).body["card"]
-        request(page, "POST", "/labels", {"id": watcher.card["id"], "label": "by hand"})
+        card = request(page, "POST", "/next", {"tab": "a"}).body.get("card")
+        # For a moment, the page may still offer a ticket that the simulated reviewer has labelled.
+        if card and card["id"] not in watcher.demo._reviewer._truths:
+            watcher.card = card
+            request(page, "POST", "/labels", {"id": card["id"], "label": "by hand"})
     return "by hand" in watcher.demo._monitor.learned
 
 
@@ -148,8 +151,7 @@ def test_under_review_the_page_has_tickets_to_answer():
     assert [field["name"] for field in run.card["fields"]] == ["text", "channel"]
     simulated = int(re.search(r"(\d+) of them from the simulated reviewer", run.summary)[1])
     assert 20 < simulated < streams.SIMULATED_TICKETS
-    # The page may still offer a ticket that has just been labelled, and then corrects its label.
-    assert run.figures.learned - simulated in (0, 1)
+    assert run.figures.learned == simulated + 1
 
 
 def test_the_summary_agrees_with_the_metrics_on_another_port_than_the_busy_one(runs):

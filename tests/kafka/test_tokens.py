@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -118,15 +119,17 @@ def test_a_provider_that_does_not_decode_gets_the_secret_as_it_is(server):
     assert server.logins == ["root:a%2Bb%3D", "root:a+b=", "root:wrong"]
 
 
-def test_a_token_serves_to_its_end_while_its_server_is_down(server, caplog):
-    server.lifetime_seconds = 1.5
+def test_a_token_serves_to_its_end_while_its_server_is_down(server, caplog, monkeypatch):
+    clock = SimpleNamespace(now=time.time(), time=lambda: clock.now)
+    monkeypatch.setattr("stream_nb.kafka.tokens.time", clock)
+    server.lifetime_seconds = 100
     tokens = Tokens(oidc(server))
     first = tokens.current()
     server.answer = 503, ""
-    time.sleep(max(first.expiry - 0.45 - time.time(), 0))
+    clock.now = first.expiry - 1
     assert tokens.current() == first
     assert "not renewed" in caplog.text
-    time.sleep(0.5)
+    clock.now = first.expiry
     with pytest.raises(Unavailable):
         tokens.current()
     server.answer = None

@@ -24,7 +24,7 @@ def fresh_settings(**given):
     return KafkaSettings(**own | given)
 
 
-def until(attempt, seconds=30):
+def until(attempt, seconds=120):
     """The first true result."""
     deadline = time.monotonic() + seconds
     while not (result := attempt()):

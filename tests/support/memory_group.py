@@ -13,7 +13,7 @@ from stream_nb.engine.warming import warm_up
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.model.store.fingerprint import digest
 from stream_nb.settings.loading import validate_settings
-from stream_nb.worker import serving
+from stream_nb.worker import committer, serving
 from stream_nb.worker.monitoring.metrics import WorkerCollector
 from stream_nb.worker.monitoring.monitor import Monitor
 from stream_nb.worker.worker import Worker
@@ -26,8 +26,9 @@ class WorkerThread:
     def __init__(self, settings, cluster):
         self.monitor, self._ended = Monitor(settings), Future()
         self._worker = Worker(settings, self.monitor, connect=cluster.connect)
-        self.replica = self._worker.replica
-        threading.Thread(target=self._run, daemon=True).start()
+        self.replica, self.thread = self._worker.replica, threading.Thread(target=self._run)
+        self.thread.daemon = True
+        self.thread.start()
 
     def _run(self):
         try:
@@ -59,6 +60,25 @@ class WorkerThread:
         return self.error()
 
 
+def _threads_with_uncounted_commits(patch):
+    """The broker shows a commit a moment before its worker's metrics do."""
+    threads, flight, settle = set(), committer.Flight, committer.Committer.settle
+
+    def sending(*arguments):
+        threads.add(threading.current_thread())
+        return flight(*arguments)
+
+    def settling(own):
+        try:
+            settle(own)
+        finally:
+            threads.discard(threading.current_thread())
+
+    patch.setattr(committer, "Flight", sending)
+    patch.setattr(committer.Committer, "settle", settling)
+    return threads
+
+
 class MemoryGroup:
     """`topics` are the inputs, with their partition counts."""
 
@@ -74,6 +94,7 @@ class MemoryGroup:
         self._patch = pytest.MonkeyPatch()
         self._patch.setattr(serving, "POLL_SECONDS", 0.01)
         self._patch.setattr(serving, "CHORES_SECONDS", 0.05)
+        self._uncounted = _threads_with_uncounted_commits(self._patch)
         warm_up(self.settings)
         gc.freeze()  # a worker collects garbage before each restore, and Numba has many objects
         return self
@@ -113,7 +134,7 @@ class MemoryGroup:
         self.broker.sender().send(list(map(outgoing, events)))
 
     def settle(self):
-        """Until every record and every forward has been committed, and every worker has all."""
+        """Until every record and every forward has been committed and counted."""
         until(self._settled)
 
     def _settled(self):
@@ -131,6 +152,7 @@ class MemoryGroup:
             and not self._has_untaken_forwards(state)
             and owned == sum(bool(progress.anchor) for progress in state.used.values())
             and all(progress.is_sorted for progress in state.used.values() if progress.owners)
+            and not any(it.thread in self._uncounted for it in self.workers)
             and any(sum(it.monitor.learned.values()) == learned for it in self.workers)
         )
 

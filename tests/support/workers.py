@@ -158,9 +158,9 @@ class Group:
     def places(self, topic):
         return [(topic, n) for n in range(self.broker.partition_counts([topic]).get(topic, 0))]
 
-    def read(self, topic):
-        """All that is committed, once the open transactions have ended."""
-        places = self.places(topic)
+    def read(self, *topics):
+        """All that is committed, once the open transactions have ended and have their markers."""
+        places = [place for topic in topics for place in self.places(topic)]
         if not places:
             return []
         firsts, ends = self.broker.first_offsets(places), self.broker.end_offsets(places)
@@ -174,7 +174,7 @@ class Group:
                 positions = {**firsts, **reader.positions()}
                 return all(positions[place] >= ends[place] for place in places)
 
-            eventually(read_on, what=f"reading {topic}")
+            eventually(read_on, what=f"reading {topics}")
         return records
 
     def predictions(self):

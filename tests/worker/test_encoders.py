@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from collections import Counter
 
 import pytest
@@ -121,8 +122,9 @@ def test_the_worker_equals_the_backtest(group, encoded, tmp_path):
     assert [prediction["probabilities"] for prediction in group.predictions()] == backtested
 
 
-def _one_event_a_part():
-    backfill._SLOW_PART = 1
+def _catch_up_slowly():
+    encoded, backfill._SLOW_PART = backfill._encoded, 1
+    backfill._encoded = lambda *arguments: time.sleep(0.1) or encoded(*arguments)
 
 
 def test_a_challenger_that_is_killed_as_it_catches_up_counts_each_vector_once(group, encoded):
@@ -132,7 +134,7 @@ def test_a_challenger_that_is_killed_as_it_catches_up_counts_each_vector_once(gr
     worker.wait_metric("learned_events", 200)
     worker.stop()
     for event in EVENTS[200:202]:
-        worker = group.start(challenger, alter=_one_event_a_part)
+        worker = group.start(challenger, alter=_catch_up_slowly)
         worker.wait_for(lambda worker=worker: "encoding the kept events" in worker.log)
         group.send(event)
         worker.wait_for(lambda worker=worker: worker.metric("predictions_total"))

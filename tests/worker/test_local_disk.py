@@ -141,7 +141,7 @@ def test_a_file_that_is_spoilt_while_in_use(waiting, spoil, caplog):
     spoil(files()[0], random.Random(0))
     assert_all_join(waiting)
     until(lambda: disks.RECOVERY in caplog.text)
-    assert waiting.metric("disk_faults_total") == 1
+    assert until(lambda: waiting.metric("disk_faults_total")) == 1
     assert "make room" not in caplog.text
 
 

@@ -3,6 +3,7 @@
 import json
 import tempfile
 import threading
+from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
 
@@ -142,7 +143,11 @@ def test_without_a_worker_nothing_is_changed_then_or_later(run, monkeypatch):
 
 
 def on_disk():
-    return b"".join(path.read_bytes() for path in Path(tempfile.gettempdir()).rglob("*.db*"))
+    found = []
+    for path in Path(tempfile.gettempdir()).rglob("*.db*"):
+        with suppress(FileNotFoundError):  # a worker deletes its journal when it closes the file
+            found.append(path.read_bytes())
+    return b"".join(found)
 
 
 def readable(group):

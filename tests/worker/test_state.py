@@ -40,6 +40,7 @@ def refusal(group, *assignments):
     def bounds():
         return group.broker.first_offsets(places), group.broker.end_offsets(places)
 
+    group.read(*all_topics(group.kafka))  # the last markers may still be on their way
     before = bounds()
     log = group.refusal(*assignments)
     assert bounds() == before
@@ -85,7 +86,7 @@ def test_the_state_topics_stay_bounded_however_long_the_history(make_group):
     def trimmed():
         """The history's entries alone come to several times this."""
         with suppress(OffsetGone):
-            return sum(len(it.value) for topic in topics for it in group.read(topic)) < 400_000
+            return sum(len(it.value) for it in group.read(*topics)) < 400_000
 
     worker.wait_for(trimmed)
     assert all(worker.metric("snapshots_total", kind=it) > 2 for it in ("model", "partition"))

@@ -191,11 +191,13 @@ def test_after_the_commits_are_lost_the_refusal_says_so_and_its_advice_works(gro
     group.send(*KNOWN[:300])
     first = group.start("worker.snapshot_bytes=1KB")
     first.wait_for(lambda: first.metric("snapshots_total", kind="partition"))
+    first.wait_for(lambda: first.metric("snapshots_total", kind="model"))
     first.stop()
     group.send(*KNOWN[300:310])
     second = group.start()
     second.wait_metric("learned_events", 310)
     second.stop()
+    group.read(group.kafka.state_topic)  # the last marker may still be on its way
     group.broker.delete_before(group.broker.end_offsets(group.places(group.kafka.state_topic)))
 
     log = group.refusal()

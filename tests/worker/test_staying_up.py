@@ -36,10 +36,10 @@ def probe(worker, path):
 
 
 def test_a_call_that_hangs_is_named_fails_readiness_and_is_left_behind(group, monkeypatch, caplog):
-    worker, free = group.start(), threading.Event()
+    worker, free, held = group.start(), threading.Event(), threading.Event()
     monkeypatch.setattr(monitor, "STUCK_SECONDS", 0.3)
     monkeypatch.setattr(watchdog, "STOP_SECONDS", 0.3)
-    group.cluster.on_commit(lambda point, _: point == "written" and free.wait(60))
+    group.cluster.on_commit(lambda point, _: point == "written" and (held.set() or free.wait(60)))
     group.send(ASKED[0])
     until(lambda: "not ready: waiting for Kafka to answer (commit)" in caplog.text)
     assert (probe(worker, "/readyz"), probe(worker, "/livez")) == (503, 200)
@@ -47,8 +47,11 @@ def test_a_call_that_hangs_is_named_fails_readiness_and_is_left_behind(group, mo
     free.set()
     until(lambda: group.predictions() and probe(worker, "/readyz") == 200)
 
+    group.settle()
     free.clear()
+    held.clear()
     group.send(ASKED[1])
+    assert held.wait(60)
     until(lambda: probe(worker, "/readyz") == 503)
     group.stop()
     assert "stopping while still waiting for Kafka" in caplog.text
@@ -87,7 +90,8 @@ def test_batches_and_snapshots_keep_to_the_budget_and_wait_while_there_is_none(m
         group.send(*labelled(20, seed=1), *ASKED[:20])
         worker, sizes = group.start(), []
         group.cluster.set_budget(0)
-        time.sleep(0.1)
+        for _ in range(2):  # so that no turn is under way that began with a budget
+            until(lambda beat=worker.monitor._beat: worker.monitor._beat > beat)
         group.cluster.on_commit(
             lambda point, commit: (
                 point == "ready" and sizes.append(sum(len(it.value) for it in commit.records))

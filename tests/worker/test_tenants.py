@@ -43,7 +43,7 @@ def test_it_equals_its_backtest_across_a_kill_and_a_tenant_is_offboarded(group):
     erased = stream_nb("labels", "erase", "--tenant", "e", *options).stdout
     assert f"Erased {600 - others.model.learned} events" in erased
     assert counts(group.model()) == counts(others.model)
-    assert worker.metric("tenant_accuracy_ratio", tenant="e") is None
+    worker.wait_metric("tenant_accuracy_ratio", None, tenant="e")
 
 
 def test_all_workers_and_a_challenger_count_a_dissenter_alike():
