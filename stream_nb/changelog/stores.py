@@ -38,6 +38,8 @@ _GATHERED_BYTES = 2**20
 _UNSAVED_RECORDS = 2**20  # whose keys a restore holds in memory
 _PART_BYTES = 2000  # what an unsaved change counts for beside its records, since it takes memory
 _MOST_MARKS = 2048
+# Of the store's memory, for each log's newest records. The system caches the file in any case.
+_HELD_SHARE = 0.05
 
 
 class StoreChange(msgspec.Struct, array_like=True):
@@ -258,6 +260,7 @@ class StoreChangelog:
             return
         for number, log in enumerate(self._store.logs):
             log.save()
+            log.spill(log.memory_bytes - int(_HELD_SHARE * self._store.max_memory))
             self._save_keys(number)
             self._disk.drop(_KEYS + number, self._mirrors[number].marks[0].offset + 1)
         offsets = [mirror.saved_to for mirror in self._mirrors]

@@ -96,6 +96,22 @@ def test_all_labels_join_although_memory_holds_few_events(waiting):
     assert waiting.metric("disk_faults_total") == 0
 
 
+def test_what_is_on_the_disk_leaves_memory_although_it_would_fit(monkeypatch):
+    _save_often(monkeypatch.setattr)
+    with MemoryGroup({"events": 1}, labels={"max_bytes": "600KB"}) as group:
+        group.send(*EVENTS)
+        group.start()
+        on_disk = group.metric("state_size", part="disk_bytes")
+        assert on_disk < 400_000
+
+        def has_left():
+            group.send(b"")  # the gauges follow the commits
+            return group.metric("state_size", part="remembered_bytes") < on_disk / 3
+
+        until(has_left)
+        assert_all_join(group)
+
+
 def test_a_missing_folder_is_filled_again(waiting, caplog):
     caplog.set_level("INFO")
     waiting.stop()

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for them
 _TRIM_SECONDS = 10
 
 
@@ -27,6 +27,8 @@ def _reuse_memory() -> None:
 def tune_for_worker() -> None:
     _reuse_memory()
     if platform.libc_ver()[0] == "glibc":
+        # With a heap for each thread, each would stay as large as it ever was.
+        ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
         threading.Thread(target=_give_memory_back, name="trim", daemon=True).start()
 
 
