@@ -19,7 +19,7 @@ from stream_nb.settings.model import FeatureSettings
 
 _PROCESS_BYTES = 250 * 10**6  # Python, the libraries, and the Kafka client's buffers
 # Times labels.max_bytes. It covers the peak of the `waiting` benchmark, with its large index.
-_STORE_FACTOR = 2.2
+_STORE_FACTOR = 1.6
 _ENCODER_FACTOR = 3  # times the size of its weights
 _COVARIANCE_BYTES, _MEAN_BYTES = 20, 50  # for each pair of dimensions, and each of a class's
 # The caps allow every token in every class, and far more fields, but real data comes nowhere near.

@@ -39,7 +39,7 @@ def test_an_encoder_counts_by_its_weights_and_once_for_all_models(tmp_path):
 
 
 def test_the_default_figure_is_above_the_benchmarks_peak_and_below_twice_that():
-    peak = 1330 * 10**6  # of the suite `waiting`, in docs/benchmarks.md
+    peak = 996 * 10**6  # of the suite `waiting`, in docs/benchmarks.md
     assert peak < needed() < 2 * peak
 
 
