@@ -72,7 +72,7 @@ def test_a_blocked_poll_wakes_at_once(work):
     threading.Timer(0.05, work.commit, [1]).start()
     started = time.monotonic()
     assert values(reader.poll(60, 10)) == [b"1"]
-    assert time.monotonic() - started < 30
+    assert time.monotonic() - started < 3
 
 
 @pytest.mark.usefixtures("client")
