@@ -35,7 +35,7 @@ class AutomationTally:
             if self._has_every_label:
                 self._every += sign * trade.labels(part, weighted=False)
         self._reviews.add(result)
-        self._saw_only_mistakes |= bool(result.answer.scored.steps["is_suspect"].any())
+        self._saw_only_mistakes |= result.saw_only_mistakes
 
     def figures(self) -> Automation | None:
         if not self._trade.can_decline:

@@ -53,7 +53,7 @@ class Cautions:
             self._latest_label = int(truths[-1])
             self._support = resized(self._support, width) + np.bincount(truths, minlength=width)
         self._scored |= bool(len(truths) or len(result.answer.revisions.after.standing))
-        self._saw_only_mistakes |= bool(result.answer.scored.steps["is_suspect"].any())
+        self._saw_only_mistakes |= result.saw_only_mistakes
         self._reviews.add(result)
         self.verdicts += dissent.verdicts(result)
         self._label_refused |= any(bad.reason == "bad_label" for bad in result.plan.rejections)

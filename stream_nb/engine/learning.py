@@ -100,6 +100,7 @@ class Pass:
         has_class = steps["label"][judged] >= 0
         if answers and not marks.are_audited:  # an audit's random labels are fair
             steps["is_sparse"][judged] = tasks["is_sparse"][judged] & is_fair & has_class
+            steps["is_dense"] = tasks["is_dense"]
         if len(confirmed := np.flatnonzero(tasks["label"][judged] < 0)):
             columns = stored_predictions.columns_of(
                 model.classes, marks.rows["label"][rows[confirmed]]

@@ -31,9 +31,14 @@ def checkpoints(bookmarks: Bookmarks, tasks: Array) -> list[int]:
     return due
 
 
+def sees_only_mistakes(model: Model, settings: Settings) -> bool:
+    """Once the settings say which labels are fair, none are watched, and the suspicion is stale."""
+    return model.calibration.suspects_only_mistakes and not settings.labels_are_selective
+
+
 def decide(model: Model, settings: Settings) -> None:
     calibration = model.calibration
-    are_mistakes = settings.labels.given == "mistakes" or calibration.sees_only_mistakes
+    are_mistakes = settings.labels.given == "mistakes" or sees_only_mistakes(model, settings)
     calibration.guard["damps"] = are_mistakes and calibration.enabled and not model.has_free_text
 
 

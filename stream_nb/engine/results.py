@@ -76,6 +76,11 @@ class Result:
         """How many of the predictions the audit wants a label for. A repeat is not asked twice."""
         return int(np.count_nonzero(self.marks.rows["requested"][: self.marks.fresh] & self.kept))
 
+    @property
+    def saw_only_mistakes(self) -> bool:
+        """Whether any label came while it seemed that only wrong predictions get one."""
+        return bool(self.answer.scored.steps["is_suspect"].any())
+
     @cached_property
     def labels(self) -> Counter[str]:
         """By what became of them: see LABEL_RESULTS."""

@@ -47,6 +47,7 @@ STEP = np.dtype(
         ("tenant", "i4"),  # its number in the roster
         ("is_withheld", "?"),  # its tenant dissents, so the shared counts take it only faintly
         ("is_sparse", "?"),  # its label is late, in a stream where most predictions get none
+        ("is_dense", "?"),  # likewise, where most get one
         ("is_old", "?"),  # it counts in full even in a flood, with no interactions or members
         # What the model made of it:
         ("likeliest", "i4"),  # if it is scored: the column with the highest likelihood, or -1

@@ -188,7 +188,7 @@ def test_labels_for_mistakes_alone_are_no_worse_than_none(name, given):
     assert taught[0] > frozen[0] + {"adult": 0, "sms": -0.005, "youtube": 0.05}[name]
     assert taught[1] < 1.1 * frozen[1]
     assert stream.tally.count < 520
-    assert stream.model.calibration.sees_only_mistakes == (given == "any")
+    assert stream.model.calibration.suspects_only_mistakes == (given == "any")
 
 
 def test_reported_mistakes_are_unlearned_exactly_and_fair_labels_end_the_damping():
@@ -201,7 +201,7 @@ def test_reported_mistakes_are_unlearned_exactly_and_fair_labels_end_the_damping
     stream.send(
         *asked(events[2000:]), *({"id": e["id"], "label": e["label"]} for e in events[2000:2300])
     )
-    assert not stream.model.calibration.sees_only_mistakes
+    assert not stream.model.calibration.suspects_only_mistakes
     assert stream.model.classes.weights.sum() > 780
 
 

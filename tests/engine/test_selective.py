@@ -20,6 +20,7 @@ THRESHOLDS = {"rule": "threshold", "otherwise": "review", "thresholds": {"spam":
 LOSS = {"keep": {"spam": 1}, "remove": {"ham": 9}}
 MISTAKES = {"given": "mistakes"}
 CONFIRMING = MISTAKES | {"confirm_after": "1h"}
+NO_FREE_TEXT = {"features": {"text": {"tokenizer": "words"}}}  # since it has few words
 START = 1_700_000_000
 
 
@@ -168,6 +169,31 @@ def test_a_reported_mistake_teaches_the_counts_alone():
     stream.send(*map(unlabelled, events), *({"id": it["id"], "label": "ham"} for it in events))
     assert (stream.model.learned, stream.tally.count) == (120, 0)
     assert calibration(stream) == before
+
+
+def label_in_a_burst(stream, events, wrong):
+    """Every prediction gets its label, and the first few labels say that it was wrong."""
+    served = stream.send(*map(unlabelled, events))
+    for number, answer in enumerate(served):
+        label = min(answer["probabilities"], key=answer["probabilities"].get)
+        stream.send({"id": answer["id"], "label": label if number < wrong else answer["label"]})
+
+
+def test_mistakes_whose_labels_lead_their_bursts_are_not_taken_for_reports():
+    stream, events = warmed_up(**NO_FREE_TEXT), list(labelled(200))
+    for start in range(0, 200, 10):
+        label_in_a_burst(stream, events[start : start + 10], wrong=1)
+        assert not stream.model.calibration.suspects_only_mistakes
+    assert stream.model.classes.weights.sum() == stream.tally.count + 100 == 300
+
+
+def test_labels_for_every_prediction_end_a_suspicion_that_began_as_they_lagged():
+    stream, events = warmed_up(**NO_FREE_TEXT), list(labelled(60))
+    label_in_a_burst(stream, events[:22], wrong=7)
+    assert any(result.saw_only_mistakes for result in stream.results)
+    for event in events[22:]:
+        label_in_a_burst(stream, [event], wrong=0)
+    assert not stream.model.calibration.suspects_only_mistakes
 
 
 def at(minutes, name, **more):

@@ -24,7 +24,7 @@ class ModelComparison:
         if self._first_outcome is None:
             self._first_outcome = result.plan.first_outcome
         if not self._engine.models.under_policy:
-            self._saw_only_mistakes |= result.answer.model.calibration.sees_only_mistakes
+            self._saw_only_mistakes |= result.saw_only_mistakes
         for key, run in result.runs.items():
             self._tallies[key].add(run.outcomes)
             self._tallies[key].revise(run.revisions.since(self._first_outcome))

@@ -97,6 +97,7 @@ TASK = np.dtype(
         ("judges", "?"),  # the label is held against what was served; -1 confirms that
         ("is_due", "?"),  # it is judged because labels.confirm_after has passed
         ("is_sparse", "?"),  # its label is late, in a stream where most predictions get none
+        ("is_dense", "?"),  # likewise, where most get one
         ("served", "i4"),  # a place in the table's served predictions
         ("features", "i4"),
         ("width", "i4"),

@@ -346,6 +346,7 @@ def _follow_standing(batch: Batch, number: int, record: Row, reading: Row, start
         task.serves = starts and record.served < 0
         if record.learn and not starts:
             task.is_sparse = cursor.unanswered > _FEW_UNANSWERED
+            task.is_dense = not task.is_sparse
             cursor.unanswered = max(cursor.unanswered - 2, 0)
         # A reported mistake teaches the counts at once, but waits like the rest to be judged.
         # Otherwise the figures would hear of the mistakes long before the confirmations.
@@ -443,7 +444,7 @@ def _update(batch: Batch, number: int, change: int, label: int) -> Row:
     task.change, task.label, task.time, task.tick = change, label, row.time, row.tick
     task.origin, task.serial, task.row, task.input = row.origin, row.serial, number, cursor.input
     task.features, task.width, task.served, task.outcome = row.features, row.width, NONE, NONE
-    task.serves = task.judges = task.is_due = task.is_sparse = False
+    task.serves = task.judges = task.is_due = task.is_sparse = task.is_dense = False
     task.reported, task.withheld, task.is_old = row.reported, row.withheld, False
     return task
 

@@ -34,7 +34,8 @@ _UNLIKELY, _MOSTLY = 0.1, 0.7
 
 _FIRST_DOUBT, _MOST_SUSPICION, _RUN_LENGTH = 4.0, 24.0, 6
 _TRUSTED_LABELS = 100.0  # so many labels of other kinds end the trust
-_BY_MISTAKE, _BY_RIGHT_ANSWER = 3.0, 6.0  # the most that one label moves the suspicion
+# The most that one label moves the suspicion.
+_BY_MISTAKE, _BY_RIGHT_ANSWER, _BY_DENSE_LABEL = 3.0, 6.0, 1.0
 
 
 @part
@@ -97,3 +98,12 @@ def watch_for_mistakes(guard: Row, served: Array, predicted: int, label: int) ->
         if guard.trust and _FIRST_DOUBT < guard.suspicion < SURE_OF_MISTAKES:
             surprise /= _RUN_LENGTH  # the labels were fair, and a model's errors can come in runs
         guard.suspicion = min(guard.suspicion + surprise, _MOST_SUSPICION)
+
+
+@part
+def ease_suspicion(guard: Row) -> None:
+    """Takes a label of a stream in which most predictions get one, right or wrong.
+
+    Such a stream looks sparse now and then. Its mistakes of those moments must not add up.
+    """
+    guard.suspicion = max(guard.suspicion - _BY_DENSE_LABEL, 0.0)

@@ -90,7 +90,7 @@ class Calibration:
         return self.previewed, self.settled, self.updates
 
     @property
-    def sees_only_mistakes(self) -> bool:
+    def suspects_only_mistakes(self) -> bool:
         return bool(self.guard["suspicion"][0] >= guards.SURE_OF_MISTAKES)
 
     @property
@@ -204,6 +204,8 @@ def _sweep(
             answer, shares = _most_probable(served, step.served, by_name), served.probabilities
             guards.watch_for_mistakes(guard, shares[step.served], answer, step.label)
             step.is_suspect = guard.suspicion >= guards.SURE_OF_MISTAKES
+        elif step.is_dense:
+            guards.ease_suspicion(guard)
         if not step.scored:
             continue
         row, likeliest = write_row(work, step, log_priors[number], scoring, pool, start)

@@ -175,7 +175,7 @@ class Monitor:
 
     def _show_windows(self, engine: Engine) -> None:
         mistakes, reviewed = (
-            engine.model.calibration.sees_only_mistakes,
+            reports.sees_only_mistakes(engine.model, self.settings),
             self._reviews.sees_only_reviews,
         )
         self.warn_once([reports.NOTICED] * mistakes + [reviews.NOTICED] * reviewed)

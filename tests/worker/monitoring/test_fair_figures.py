@@ -1,8 +1,11 @@
 """A worker's figures estimate all its traffic, or are absent."""
 
+import time
+
 import pytest
 
 from tests.engine.test_harms import asked, numbered
+from tests.support.events import labelled
 from tests.support.memory_group import MemoryGroup
 
 QUEUE = {"rule": "threshold", "thresholds": {"*": 0.8}, "otherwise": "review"}
@@ -68,3 +71,32 @@ def test_labels_for_mistakes_alone_give_no_figure_and_no_verdict(caplog):
         assert worker.metric("model_rolling_difference") is None
         assert worker.metric("scored_labels_total") < 1010
         assert "labels come only for predictions that were wrong" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cure", "gives_figures"),
+    [
+        ({"audit": {"share": 1}}, True),
+        ({"labels": {"given": "mistakes", "confirm_after": "1s"}}, True),
+        ({"labels": {"given": "mistakes"}}, False),
+    ],
+    ids=["audit", "confirm_after", "given"],
+)
+def test_the_settings_that_are_advised_for_mistakes_alone_end_the_alarm(cure, gives_figures):
+    events = list(labelled(1200))
+    with MemoryGroup({"events": 1}) as group:
+        group.send(*events[:100])
+        worker = group.start()
+        serve(group, events[100:1100], lambda own, truth: own["label"] != truth)
+        assert worker.metric("figures_withheld", reason="only_mistakes") == 1
+        group.stop()
+        worker = group.start(**cure)
+        later, now = events[1100:], time.time()
+        group.send(*(event | {"time": now + n} for n, event in enumerate(asked(later))))
+        group.send(*({"id": event["id"], "label": event["label"]} for event in later[:50]))
+        group.settle()
+        assert worker.metric("figures_withheld", reason="only_mistakes") == 0
+        assert worker.metric("figures_withheld") == (not gives_figures)
+        assert bool(worker.metric("scored_labels_total")) == gives_figures
+        if gives_figures:
+            assert worker.metric("rolling_accuracy_ratio") > 0.7
