@@ -3,6 +3,7 @@
 A new version's folder is written once, by `python -m tests.test_stored_formats`, from synthetic
 events. The folders of earlier versions are never rewritten. In each, `after.json` has what that
 release answered from the group's state before it learned, and its counts after the expected events.
+From version 3 on, `tenants` holds the same for CloudEvents whose tenants and sources share ids.
 """
 
 import base64
@@ -12,6 +13,7 @@ import pytest
 
 from stream_nb import modelfile
 from stream_nb.errors import StateError
+from stream_nb.events.builder import EventBuilder
 from stream_nb.kafka.interface import Outgoing
 from stream_nb.settings.loading import validate_settings
 from stream_nb.storage import encoding
@@ -21,7 +23,10 @@ from tests.support.events import as_they_arrive, labelled
 from tests.support.state import StateWriter, remembered
 
 FIXTURES = ROOT / "tests" / "fixtures"
-VERSIONS = pytest.mark.parametrize("version", range(1, encoding.FORMAT_VERSION + 1))
+VERSIONS = range(1, encoding.FORMAT_VERSION + 1)
+FOLDERS = pytest.mark.parametrize(
+    ("version", "part"), [*((it, "") for it in VERSIONS), *((it, "tenants") for it in VERSIONS[2:])]
+)
 BURST = 38
 SECTIONS = {
     "worker": {"snapshot_bytes": 1},
@@ -36,6 +41,10 @@ SECTIONS = {
         "pair": {"type": "joint", "fields": ["code", "new"]},
     },
 }
+TENANT_SECTIONS = SECTIONS | {
+    "events": {"envelope": "cloudevents", "tenant": "tenant"},
+    "features": {"*": {"type": "ignore"}, "amount": {"type": "binned"}, "words": {"type": "text"}},
+}
 
 
 def held(model):
@@ -48,26 +57,32 @@ def answers(stream, events):
     return [it["probabilities"] for it in stream.send(*events)]
 
 
+def from_file(folder, sections):
+    stream = Stream(modelfile.load(folder / "model.snb"))
+    stream.builder = EventBuilder(validate_settings(sections))  # a file knows no envelope
+    return stream
+
+
 def assert_goes_on(stream, expected, name, tolerance=None):
     assert held(stream.model) == pytest.approx(expected["counts"])
     found = answers(stream, expected["events"])
     assert found == [pytest.approx(answer, abs=tolerance) for answer in expected[name]]
 
 
-@VERSIONS
-def test_a_model_file_opens(version):
-    folder = FIXTURES / f"v{version}"
+@FOLDERS
+def test_a_model_file_opens(version, part):
+    folder = FIXTURES / f"v{version}" / part
     expected = json.loads((folder / "expected.json").read_text())
-    stream = Stream(modelfile.load(folder / "model.snb"))
+    stream = from_file(folder, expected["settings"])
     after = json.loads((folder / "after.json").read_text())
-    unchanged = answers(Stream(modelfile.load(folder / "model.snb")), after["queries"])
+    unchanged = answers(from_file(folder, expected["settings"]), after["queries"])
     assert unchanged == [pytest.approx(answer, abs=1e-9) for answer in after["answers"]]
     assert_goes_on(stream, expected, "from_file", 0.03 if version < 3 else None)
 
 
-@VERSIONS
-def test_a_groups_state_opens(version):
-    folder = FIXTURES / f"v{version}"
+@FOLDERS
+def test_a_groups_state_opens(version, part):
+    folder = FIXTURES / f"v{version}" / part
     expected = json.loads((folder / "expected.json").read_text())
     topics = StateWriter(validate_settings(expected["settings"]))
     for topic, key, value in json.loads((folder / "state.json").read_text()):
@@ -116,19 +131,31 @@ def _burst(seed):
         yield event | {"time": 1.7e9 + 900 * seed}
 
 
+def _as_cloud_event(event):
+    """Two tenants with two sources each, so that four events have the same id."""
+    seed, number = event.get("id", "question-0").split("-")
+    key, place = divmod(int(number), 4)
+    data = {name: value for name, value in event.items() if name != "id"}
+    attributes = {"id": f"{seed}-{key}", "source": ("/chat", "/mail")[place % 2]}
+    if "features" not in event:
+        data["id"], attributes["source"] = "{id} source={source}".format(**attributes), "/desk"
+    data["tenant"] = "ab"[place // 2]
+    return {"specversion": "1.0", "type": "ticket", **attributes, "data": data}
+
+
 def _window_and_offsets(state):
     offsets = {topic: it.offset for (topic, _), it in state.positions.items()}
     return [len(state.engine.partitions[0].windows["default"].outcomes()), offsets]
 
 
-def _write(folder):
+def _write(folder, sections, as_sent=dict):
     """Commits, then snapshots that replace them, then commits again."""
-    writer, events = StateWriter(validate_settings(SECTIONS)), list(_events())
+    writer, events = StateWriter(validate_settings(sections)), list(_events())
     writer.found()
     for start in (0, 15, 30):
-        writer.commit(events[start : start + 15])
+        writer.commit(map(as_sent, events[start : start + 15]))
         if start:
-            writer.commit(_burst(start // 15))
+            writer.commit(map(as_sent, _burst(start // 15)))
         if start == 15:
             writer.snapshot()
     later = [
@@ -148,14 +175,15 @@ def _write(folder):
     ]
     remembered_ids = list(remembered(engine.partitions[0].store))
     queries = [{"features": event["features"]} for event in events if "features" in event][:5]
+    later, queries = list(map(as_sent, later)), list(map(as_sent, queries))
     after = {"queries": queries, "answers": answers(stream, queries)}
     expected = {
-        "settings": SECTIONS,
+        "settings": sections,
         "counts": held(stream.model),
         "remembered": remembered_ids,
         "window": _window_and_offsets(writer.reader.state),
         "events": later,
-        "from_file": answers(Stream(modelfile.load(folder / "model.snb")), later),
+        "from_file": answers(from_file(folder, sections), later),
         "from_state": answers(stream, later),
     }
     (folder / "state.json").write_text(json.dumps(state))
@@ -164,4 +192,6 @@ def _write(folder):
 
 
 if __name__ == "__main__":
-    _write(FIXTURES / f"v{encoding.FORMAT_VERSION}")
+    latest = FIXTURES / f"v{encoding.FORMAT_VERSION}"
+    _write(latest, SECTIONS)
+    _write(latest / "tenants", TENANT_SECTIONS, _as_cloud_event)
