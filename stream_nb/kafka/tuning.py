@@ -15,8 +15,9 @@ FETCH_BYTES = 8 * 2**20
 READER_PARTITION_BYTES = 4 * 2**20
 RETRY_BACKOFF_MS = 5
 RECONNECT_BACKOFF_MAX_MS = 1000
-# How soon added partitions are noticed.
-METADATA_AGE_MS = 3000
+# How soon added partitions are noticed. It avoids the 3 s that a new group's first rebalance takes,
+# since librdkafka joins anew if a refresh comes at the end of its join.
+METADATA_AGE_MS = 2500
 
 REQUEST_SECONDS = 5.0
 SEND_SECONDS = 15.0
