@@ -20,6 +20,8 @@ from starlette.types import ASGIApp
 
 from stream_nb.errors import BadEvent, InputError, StreamNBError, printable
 
+_server_log = logging.getLogger("uvicorn.error")
+
 _MAX_CONNECTIONS = 500
 _BODY_SECONDS = 30
 _STOP_SECONDS = 2
@@ -76,6 +78,11 @@ async def read_body(request: Request, limit: int, setting: str = "the limit") ->
     return bytes(body)
 
 
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """A stop cancels the requests that outlast it. One line says so, and needs no traceback."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+
+
 @contextmanager
 def serving(app: ASGIApp, section: str, host: str, port: int) -> Iterator[str]:
     """Yields the server's address. Port 0 takes any free port. The `section` holds its settings."""
@@ -90,7 +97,8 @@ def serving(app: ASGIApp, section: str, host: str, port: int) -> Iterator[str]:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
     # It warns of every malformed request, which is no fault of ours.
-    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+    _server_log.setLevel(logging.ERROR)
+    _server_log.addFilter(_is_no_cancellation)
     config = uvicorn.Config(
         app,
         loop="asyncio",

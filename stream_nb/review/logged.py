@@ -46,6 +46,7 @@ MADE_ID = "sha:"  # begins the id of an event that came without one
 
 _ENCODED_AT_ONCE = 16
 _SAVE_SECONDS = 5
+_STOPPING = "the server is stopping; start it again"
 
 
 class LogSource(Source):
@@ -95,13 +96,14 @@ class LogSource(Source):
                 finally:
                     stop.set()
             with self.lock:
+                self.trouble = _STOPPING  # so that no request waits for the queue
                 self.is_ready.clear()
                 self._save_model()
 
     def save(self, answers: Sequence[Answer]) -> None:
         with self.lock:
             if not self.is_ready.is_set():
-                raise Unavailable("the server is stopping; start it again")
+                raise Unavailable(_STOPPING)
             events = [self._event(answer) for answer in answers]
             self._append(b"".join(event.record.value + b"\n" for event in events))
             self._learn(events)

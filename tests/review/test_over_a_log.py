@@ -3,17 +3,19 @@
 import csv
 import json
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from stream_nb import modelfile
 from stream_nb.errors import InputError
-from stream_nb.review import desk
+from stream_nb.review import desk, server
 from tests.review.serving import EVENTS, KNOWN, TRUTH, Tab, log_source, read_log, served, write_log
 from tests.support.cli import stream_nb
 from tests.support.encoders import TOPICS, tiny_encoder
 from tests.support.engine import Stream, counts
+from tests.support.http import request
 from tests.support.kafka_clients import until
 
 
@@ -260,6 +262,30 @@ def test_the_overview_finds_a_careless_reviewer_whose_work_can_be_undone(log):
     expected = learned(own for own in KNOWN if own["id"] in good)
     assert saved_counts(log) == expected
     assert replayed_counts(log, log.with_name("labels.jsonl")) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "body"), [("/overview", {}), ("/labels", {"id": "t0", "label": "bug"})]
+)
+def test_a_request_that_comes_as_the_server_stops_is_told_so(log, path, body, monkeypatch):
+    monkeypatch.setattr(desk, "_LOADING_SECONDS", 1)
+    source, stop = log_source(log), threading.Event()
+    stop.set()
+    with server.serving(desk.Desk(source)) as address:
+        source.run(stop)
+        assert "is stopping" in Tab(address).post(path, 503, **body)["error"]
+
+
+def test_a_stop_cuts_a_waiting_request_off_without_a_traceback(log, monkeypatch, caplog):
+    asked, over = threading.Event(), threading.Event()
+    monkeypatch.setattr(desk.Desk, "overview", lambda _: asked.set() or over.wait(60))
+    with ThreadPoolExecutor(1) as pool:
+        with server.serving(desk.Desk(log_source(log))) as address:
+            reply = pool.submit(request, address, "POST", "/overview", {})
+            asked.wait(60)
+        assert reply.result().status == 500
+        over.set()
+    assert "Traceback" not in caplog.text
 
 
 def test_with_an_encoder_events_join_the_queue_as_they_are_encoded(tmp_path):
