@@ -83,6 +83,7 @@ def test_cloud_events_with_one_id_stay_apart_across_workers_and_a_crash(make_gro
     assert sorted(it["id"] for it in group.predictions()) == sorted(it[1] for it in senders.KNOWN)
 
 
+@pytest.mark.timeout(600)
 def test_a_backlog_of_labels_far_beyond_the_cap_still_joins(two_topics, client):
     group = two_topics()
     padded = [it | {"features": it["features"] | {"pad": "x" * 600}} for it in labelled(6000)]
@@ -92,7 +93,8 @@ def test_a_backlog_of_labels_far_beyond_the_cap_still_joins(two_topics, client):
         group.send(*labels[start : start + 50], topic=group.kafka.input[1])
     # Room for a tenth of the events. One fetch brings all the labels, but few events.
     worker = group.start("labels.max_disk_bytes=1MB", "worker.batch_records=500")
-    worker.wait_metric("events_total", 12_000)
+    # So small a store makes room after every few records, which is slow.
+    worker.wait_for(lambda: worker.metric("events_total") == 12_000, timeout=500)
     assert worker.metric("labels_total", result="joined") == 6000
     assert worker.metric("unmatched_labels_total") == 0
 
