@@ -283,8 +283,8 @@ def test_a_stop_cuts_a_waiting_request_off_without_a_traceback(log, monkeypatch,
         with server.serving(desk.Desk(log_source(log))) as address:
             reply = pool.submit(request, address, "POST", "/overview", {})
             asked.wait(60)
-        assert reply.result().status == 500
         over.set()
+        assert reply.result().status == 500
     assert "Traceback" not in caplog.text
 
 
