@@ -26,9 +26,8 @@ class WorkerThread:
     def __init__(self, settings, cluster):
         self.monitor, self._ended = Monitor(settings), Future()
         self._worker = Worker(settings, self.monitor, connect=cluster.connect)
-        self.replica, self.thread = self._worker.replica, threading.Thread(target=self._run)
-        self.thread.daemon = True
-        self.thread.start()
+        self.replica = self._worker.replica
+        threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self):
         try:
@@ -152,7 +151,7 @@ class MemoryGroup:
             and not self._has_untaken_forwards(state)
             and owned == sum(bool(progress.anchor) for progress in state.used.values())
             and all(progress.is_sorted for progress in state.used.values() if progress.owners)
-            and not any(it.thread in self._uncounted for it in self.workers)
+            and not self._uncounted
             and any(sum(it.monitor.learned.values()) == learned for it in self.workers)
         )
 
