@@ -57,7 +57,7 @@ def test_the_queue_is_what_was_audited_or_declined_and_answers_are_learned(group
         assert len(cards) == len(group.asked)
         assert {card["id"]: card["is_audited"] for card in cards} == group.asked
         until(lambda: tab.progress()["learned"] == 100 + len(cards))
-        assert tab.progress()["yours"] == len(cards)
+        until(lambda: tab.progress()["yours"] == len(cards))
         group.send(*EVENTS[200:])
         until(tab.next)
     assert group.metric("source_labels_total", source="first") == len(cards)

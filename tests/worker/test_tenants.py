@@ -106,4 +106,4 @@ def test_a_page_for_one_tenant_shows_and_takes_nothing_else(queueing):
         tab.post("/labels", 403, id="5", tenant="busy", label="x")
         tab.post("/labels", id="0", label="mine")
         until(lambda: tab.progress()["learned"] == 1)
-        assert [own["name"] for own in tab.post("/overview")["reviewers"]] == ["first"]
+        until(lambda: [own["name"] for own in tab.post("/overview")["reviewers"]] == ["first"])
