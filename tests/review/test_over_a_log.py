@@ -283,6 +283,7 @@ def test_a_stop_cuts_a_waiting_request_off_without_a_traceback(log, monkeypatch,
         with server.serving(desk.Desk(log_source(log))) as address:
             reply = pool.submit(request, address, "POST", "/overview", {})
             asked.wait(60)
+        until(lambda: "Cancel 1 running task" in caplog.text)
         over.set()
         assert reply.result().status == 500
     assert "Traceback" not in caplog.text
